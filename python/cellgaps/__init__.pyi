@@ -1,0 +1,5 @@
+from ._native import __version__ as __version__
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .io.read import read as read
+from .io.results import load as load

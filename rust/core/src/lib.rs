@@ -1,0 +1,7 @@
+//! The numerical core of cellgaps. It knows nothing of Python, files or terminals.
+
+mod error;
+pub mod numeric;
+pub mod runtime;
+
+pub use error::{Error, Result};

@@ -1,0 +1,3 @@
+//! Numerical tools that belong to neither method.
+
+pub mod sparse;

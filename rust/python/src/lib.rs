@@ -1,0 +1,13 @@
+//! Python bindings: they convert arguments, release the GIL and watch for Ctrl-C, and no more.
+
+mod convert;
+mod job;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<job::Job>()?;
+    module.add_function(wrap_pyfunction!(job::available_threads, module)?)?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))
+}
