@@ -1,0 +1,89 @@
+"""The measurement of a simulated population: biological variation, Poisson counts and dropout, a block at a time."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import scipy.sparse as sp
+
+from cellgaps.errors import InputError
+from cellgaps.simulation.design import DEFAULT_DROPOUT
+from cellgaps.simulation.population import Population
+
+if TYPE_CHECKING:
+    from cellgaps.inputs import Matrix
+
+BLOCK_ENTRIES = 2**19
+CALIBRATION_ENTRIES = 2**18
+
+
+class Block(NamedTuple):
+    observed: "Matrix"
+    truth: "Matrix"
+
+
+class Sequencer:
+    """Each block of cells has its own random stream, so the counts do not depend on the number of threads."""
+
+    def __init__(self, population: Population, seed: int) -> None:
+        self.population, self.design, self.seed = population, population.design, seed
+        self.midpoint = self._calibrate()
+
+    def blocks(self, threads: int) -> Iterator[Block]:
+        rows = max(1, BLOCK_ENTRIES // self.design.n_genes)
+        slices = [slice(start, start + rows) for start in range(0, self.design.n_cells, rows)]
+        ahead = 4 * threads  # bounds the memory when the consumer is slower
+        with ThreadPoolExecutor(threads) as pool:
+            for first in range(0, len(slices), ahead):
+                yield from pool.map(self._block, slices[first : first + ahead])
+
+    def _rates(self, cells: slice, rng: np.random.Generator) -> npt.NDArray[np.float32]:
+        means = np.maximum(self.population.expected(cells), np.float32(1e-20))
+        bcv = (float(self.design.bcv) + 1 / np.sqrt(means)) * self.population.dispersion_scale.astype(np.float32)
+        variance = np.square(bcv)
+        return np.asarray(rng.standard_gamma(1 / variance, dtype=np.float32) * (means * variance))
+
+    def _drop_chance(self, rates: npt.NDArray[np.float32], midpoint: float) -> npt.NDArray[np.float32]:
+        logit = float(self.design.dropout_shape) * (np.log(rates) - midpoint)
+        return np.asarray(0.5 + 0.5 * np.tanh(logit / 2))
+
+    def _block(self, cells: slice) -> Block:
+        rng = np.random.default_rng([self.seed, 2, cells.start])
+        rates = self._rates(cells, rng)
+        # Most rates of a sparse matrix are tiny. A count is non-zero if the first arrival comes before the rate,
+        # and only those entries need a Poisson draw, for the arrivals that follow it.
+        remaining = (rates - rng.standard_exponential(rates.shape, dtype=np.float32)).ravel()
+        seen = np.flatnonzero(remaining > 0)
+        counts = (1 + rng.poisson(remaining[seen])).astype(np.float32)
+        kept = rng.random(len(seen), dtype=np.float32) >= self._drop_chance(rates.ravel()[seen], self.midpoint)
+        return Block(_sparse(seen[kept], counts[kept], rates.shape), _sparse(seen, counts, rates.shape))
+
+    def _calibrate(self) -> float:
+        """The midpoint of the logistic dropout curve that loses the share of entries asked for."""
+        design = self.design
+        if design.dropout == 0:
+            return -np.inf
+        sample = slice(0, max(100, CALIBRATION_ENTRIES // design.n_genes))
+        rates = self._rates(sample, np.random.default_rng([self.seed, 1]))
+        size, rates = rates.size, rates[rates > 1e-6]
+        seen = -np.expm1(-rates)
+        if design.zeros is None:
+            lost = seen.sum() * (DEFAULT_DROPOUT if design.dropout is None else design.dropout)
+        elif (lost := seen.sum() - (1 - design.zeros) * size) < 0:
+            raise InputError(
+                f"zeros={design.zeros:g} is out of reach: {1 - seen.sum() / size:.1%} of the counts are zero before "
+                "any dropout. Raise library_size"
+            )
+        low, high = -100.0, 100.0
+        while high - low > 1e-3:
+            middle = (low + high) / 2
+            low, high = (middle, high) if (seen * self._drop_chance(rates, middle)).sum() < lost else (low, middle)
+        return low
+
+
+def _sparse(positions: npt.NDArray[np.intp], values: npt.NDArray[np.float32], shape: tuple[int, ...]) -> "Matrix":
+    rows, columns = shape
+    offsets = np.searchsorted(positions, np.arange(rows + 1) * columns).astype(np.int32)
+    return sp.csr_matrix((values, positions.astype(np.int32) % columns, offsets), shape=(rows, columns))
