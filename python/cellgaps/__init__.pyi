@@ -5,3 +5,4 @@ from .errors import InputError as InputError
 from .io.read import read as read
 from .io.results import load as load
 from .simulation.api import simulate as simulate
+from .io.write import write as write

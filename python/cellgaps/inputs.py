@@ -1,9 +1,10 @@
 """The one door for data: whatever comes in leaves as a checked sparse matrix with names."""
 
 import os
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import anndata
 import numpy as np
@@ -13,13 +14,18 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.io.read import read
+from cellgaps.io.annotated import annotations_of, choices, fresh_copy, matrix_of
+from cellgaps.io.files import is_path, reading
+from cellgaps.io.names import Names, are_real
+from cellgaps.io.read import open_data, report_size
+from cellgaps.io.sparse import Matrix as Matrix
 
-Matrix: TypeAlias = "sp.csr_matrix[Any]"
 Data: TypeAlias = (
     "str | os.PathLike[str] | anndata.AnnData | npt.NDArray[Any] | sp.spmatrix[Any] | sp.sparray[Any]"
     " | pl.DataFrame | pd.DataFrame | Expression"
 )
+
+_FLOAT32 = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,31 @@ class Expression:
 
     matrix: Matrix
     annotations: anndata.AnnData
-    """The input's obs, var, obsm and so on, under unique names. Its X is not to be used."""
+    """The input's obs, var, obsm and so on, under unique names. It may be the caller's object: do not use its X, and
+    do not write to it."""
     source: Path | None = None
     """The file that the data came from, which no output may replace."""
+
+    @property
+    def cell_names(self) -> Names:
+        return cast(Names, self.annotations.obs_names)
+
+    @property
+    def gene_names(self) -> Names:
+        return cast(Names, self.annotations.var_names)
+
+    @property
+    def has_cell_names(self) -> bool:
+        """False if the cells are only numbered, as those of an array are, and so must be matched by position."""
+        return are_real(self.cell_names)
+
+    @property
+    def has_gene_names(self) -> bool:
+        return are_real(self.gene_names)
+
+    def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False) -> anndata.AnnData:
+        """A new AnnData with `matrix` as X and copies of the annotations, and if asked of the layers and `.raw`."""
+        return fresh_copy(self.annotations, matrix, layers=layers)
 
 
 class NativeCsr(NamedTuple):
@@ -49,16 +77,64 @@ class NativeCsr(NamedTuple):
 def to_native(matrix: Matrix) -> NativeCsr:
     columns = np.ascontiguousarray(matrix.indices, np.int32).view(np.uint32)
     values = np.ascontiguousarray(matrix.data, np.float32)
+    if matrix.dtype == np.float64 and not values.all():  # what was observed must not round to a stored zero
+        values[(values == 0) & (matrix.data > 0)] = _FLOAT32.smallest_subnormal
     return NativeCsr(matrix.indptr.astype(np.uint64), columns, values, matrix.shape[1])
 
 
-def as_expression(data: Data, *, layer: str | None = None) -> Expression:
-    """Checks `data` and attaches its names, without changing it or making it dense."""
+def as_expression(data: Data, *, layer: str | None = None, **reading_options: Any) -> Expression:
+    """Checks `data` and attaches its names, without changing it or making it dense.
+
+    `layer` names a layer, or is "raw" for `.raw`. The `reading_options` are those of `cellgaps.read`.
+    """
     if isinstance(data, Expression):
+        if layer is not None or reading_options:
+            raise InputError("the data has been read already, so no layer or reading option can apply")
         return data
-    source = Path(data) if isinstance(data, str | os.PathLike) else None
-    annotated = read(source) if source else data if isinstance(data, anndata.AnnData) else anndata.AnnData(data)
-    matrix = sp.csr_matrix(annotated.X if layer is None else annotated.layers[layer])
-    if not matrix.nnz or not (matrix.data >= 0).all():
-        raise InputError("the matrix is all zero, or has negative or NaN values")
-    return Expression(matrix, annotated, source)
+    with reading(data) if is_path(data) else nullcontext() as source:
+        annotated, layer = open_data(source or data, layer=layer, **reading_options)
+        matrix = matrix_of(annotated, layer)
+        annotations = annotations_of(annotated, layer)
+        if fault := _fault(matrix, annotations):
+            raise InputError(fault + _alternatives(annotated))
+    report_size(matrix, source)
+    if source and layer is None:
+        annotated.X = matrix  # frees a dense or CSC original
+    if source is None and annotated.isbacked:
+        source = Path(annotated.filename)
+    return Expression(matrix, annotations, source)
+
+
+def _fault(matrix: Matrix, annotations: anndata.AnnData) -> str | None:
+    values = matrix.data
+    if 0 in matrix.shape:
+        return f"the matrix is empty: {matrix.shape[0]:,} cells x {matrix.shape[1]:,} genes."
+    if not values.size:
+        return "every value of the matrix is zero."
+    if values.min() > 0 and values.max() <= _FLOAT32.max:
+        return None
+    bad = ~((values > 0) & (values <= _FLOAT32.max))
+    entry = int(bad.argmax())
+    value = values[entry]
+    cell = annotations.obs_names[int(np.searchsorted(matrix.indptr, entry, side="right")) - 1]
+    gene = annotations.var_names[int(matrix.indices[entry])]
+    if np.isfinite(value):
+        cause = f"negative ({value:g})" if value < 0 else f"too large ({value:g})"
+    else:
+        cause = "NaN (missing)" if np.isnan(value) else "infinite"
+    scaled = " The data look z-scored or centred." if np.count_nonzero(values < 0) > values.size / 10 else ""
+    return (
+        f"the value for cell {cell!r}, gene {gene!r} is {cause}. Expression must be finite and not negative,"
+        f" and {np.count_nonzero(bad):,} of the values cannot be used.{scaled}"
+    )
+
+
+def _alternatives(data: anndata.AnnData) -> str:
+    usable = []
+    for layer in choices(data):
+        with suppress(InputError):
+            if not _fault(matrix_of(data, layer), annotations_of(data, layer)):
+                usable.append(layer)
+    if not usable:
+        return ""
+    return f" Use {' or '.join(f'layer={layer!r}' for layer in usable)} (--layer on the command line)."

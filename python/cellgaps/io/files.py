@@ -1,0 +1,43 @@
+"""Opening input files, so that whatever goes wrong is an InputError that names the file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias, TypeGuard
+
+import polars as pl
+
+from cellgaps.errors import InputError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def is_path(source: object) -> TypeGuard[FilePath]:
+    return isinstance(source, str | os.PathLike)
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix that tells the format: `.csv` for `Counts.CSV.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def reading(source: FilePath) -> Iterator[Path]:
+    """Yields the path of a file or folder that exists."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's own raises on "~$counts.xlsx"
+    try:
+        if not path.exists():
+            raise InputError("there is no such file or folder")
+        yield path
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path}: {error}") from error.__cause__
+    except PermissionError as error:
+        raise InputError(f"{path}: permission to read it is denied") from error
+    except MemoryError as error:
+        raise InputError(f"{path}: it does not fit in the memory that this process may use") from error
+    except (Exception, pl.exceptions.PanicException) as error:  # decoders raise every kind on damaged bytes
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"{path}: it is damaged, or not in the format that its name says ({cause})") from error

@@ -1,0 +1,58 @@
+"""Writes Polars tables."""
+
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+
+from cellgaps.errors import InputError
+from cellgaps.io.files import FilePath, suffix_of
+from cellgaps.io.output import atomic_output, check_output
+
+SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+
+# Spreadsheets run a field that starts like this as a formula, unless an apostrophe comes first. Names that already
+# have apostrophes there get one more, so that reading can always take one off.
+_FORMULA = r"'*[=+\-@\t\r]"
+_PLAIN_NUMBER = r"^[+-]?(\d+(\.\d+)?)?$"
+
+
+def check_table_output(path: FilePath, *inputs: Path | None) -> Path:
+    """Refuses, before any long work, a destination that `write_table` would refuse."""
+    path = check_output(path, *inputs)
+    if suffix_of(path) not in SEPARATORS and path.suffix.lower() != ".parquet":
+        raise InputError(
+            f"cannot write {path}: a table's name must end in .csv, .tsv, .txt (each also .gz) or .parquet"
+        )
+    return path
+
+
+def write_table(table: pl.DataFrame, path: FilePath, *inputs: Path | None) -> None:
+    """Writes CSV, TSV or Parquet, by suffix. In text, lists are joined by semicolons."""
+    path = check_table_output(path, *inputs)
+    with atomic_output(path) as draft:
+        if suffix_of(path) == ".parquet":
+            table.write_parquet(draft)
+        else:
+            flat = table.with_columns(cs.list().cast(pl.List(pl.String)).list.join(";"))
+            spreadsheet_safe(flat).write_csv(
+                draft,
+                separator=SEPARATORS[suffix_of(path)],
+                compression="gzip" if path.suffix.lower() == ".gz" else "uncompressed",
+                check_extension=False,
+            )
+
+
+def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:
+    texts = table.select(cs.string(include_categorical=True) | cs.enum())
+    safe = table.with_columns(escaped(column.cast(pl.String)) for column in texts)
+    safe.columns = escaped(pl.Series(table.columns, dtype=pl.String)).to_list()
+    return safe
+
+
+def escaped(texts: pl.Series) -> pl.Series:
+    return texts.zip_with(texts.str.contains(_PLAIN_NUMBER), texts.str.replace(f"^({_FORMULA})", "'$1"))
+
+
+def unescaped(texts: pl.Series) -> pl.Series:
+    return texts.str.replace(f"^'({_FORMULA})", "$1")
