@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 
 def save_result(result: anndata.AnnData, kind: str, path: str | os.PathLike[str], source: Path | None) -> None:
     """Writes what a result's `to_anndata` gave. `kind` is the name of the result's class."""
-    path = check_output(path, source)
+    path = check_save(path, source)
     result.uns["cellgaps"] = {"kind": kind, "format_version": FORMAT_VERSION, "version": cellgaps.__version__}
     with atomic_output(path) as draft:
         result.write_h5ad(draft)
@@ -30,3 +30,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     if mark["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer cellgaps ({mark['version']}): upgrade to open it")
     return getattr(cellgaps, mark["kind"]).from_anndata(stored)
+
+
+def check_save(path: str | os.PathLike[str], *inputs: Path | None) -> Path:
+    """Refuses, before any long work, a destination that `save_result` would refuse."""
+    path = check_output(path, *inputs)
+    if path.suffix.lower() != ".h5ad":
+        raise InputError(f"cannot save to {path}: a result's name must end in .h5ad")
+    return path
