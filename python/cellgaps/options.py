@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import TypeVar
 
+import anndata
+
 from cellgaps import _native
 from cellgaps.errors import InputError
 
@@ -40,3 +42,16 @@ def resolve_seed(seed: int | None) -> int:
 def resolve_threads(threads: int | None) -> int:
     """The given thread count, or the number of cores that this process may use."""
     return _native.available_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+
+
+def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> anndata.AnnData | None:
+    """The AnnData that a result is to be written into under `key_added`, checked before any long work."""
+    if key_added is None:
+        return None
+    if not isinstance(data, anndata.AnnData):
+        raise InputError(f"key_added needs an AnnData to write into, not a {type(data).__name__}")
+    if not isinstance(key_added, str) or not key_added or "/" in key_added:
+        raise InputError(f"key_added must be a name without '/', not {key_added!r}")
+    if layer == "raw" and layer not in data.layers and data.raw and not data.raw.var_names.equals(data.var_names):
+        raise InputError("key_added cannot store a result for .raw, whose genes differ: use data.raw.to_adata()")
+    return data

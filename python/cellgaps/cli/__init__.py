@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import cellgaps
+from cellgaps.cli import factorize
 from cellgaps.errors import InputError
+from cellgaps.extras import MissingExtraError
 
-COMMANDS: list[ModuleType] = []
+COMMANDS: list[ModuleType] = [factorize]
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -35,9 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
             arguments.run(arguments)
-    except (InputError, OSError) as error:
+    except (InputError, MissingExtraError, OSError) as error:
         print(f"cellgaps: error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 1 if isinstance(error, OSError) else 2
     except KeyboardInterrupt:
         print("cellgaps: interrupted", file=sys.stderr)
         return 130

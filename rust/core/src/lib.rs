@@ -1,5 +1,6 @@
 //! The numerical core of cellgaps. It knows nothing of Python, files or terminals.
 
+pub mod cogaps;
 mod error;
 pub mod numeric;
 pub mod runtime;

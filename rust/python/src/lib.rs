@@ -1,5 +1,6 @@
 //! Python bindings: they convert arguments, release the GIL and watch for Ctrl-C, and no more.
 
+mod cogaps;
 mod convert;
 mod job;
 
@@ -7,6 +8,7 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<cogaps::Chain>()?;
     module.add_class::<job::Job>()?;
     module.add_function(wrap_pyfunction!(job::available_threads, module)?)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))

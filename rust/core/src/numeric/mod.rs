@@ -1,3 +1,6 @@
 //! Numerical tools that belong to neither method.
 
+mod gram;
+pub mod panel;
+pub mod random;
 pub mod sparse;

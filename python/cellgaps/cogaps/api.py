@@ -1,0 +1,123 @@
+"""`cellgaps.factorize`."""
+
+import logging
+import os
+from dataclasses import replace
+from typing import Any
+
+from cellgaps.cogaps.chains import run_chains
+from cellgaps.cogaps.problem import Problem, read_fixed, read_uncertainty
+from cellgaps.cogaps.result import Factorization
+from cellgaps.cogaps.settings import DEFAULT_ITERATIONS, PerSide, Sampler, SnapshotPhase, check_settings
+from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
+from cellgaps.errors import InputError
+from cellgaps.inputs import Data, as_expression
+from cellgaps.io.labels import GeneSelection, gene_mask
+from cellgaps.options import receiver_of_key
+
+log = logging.getLogger("cellgaps")
+
+
+def factorize(
+    data: Data,
+    n_patterns: int | None = None,
+    *,
+    n_iterations: int = DEFAULT_ITERATIONS,
+    sampler: Sampler = "blocks",
+    transform: TransformName | Transform = "auto",
+    layer: str | None = None,
+    mask_var: "GeneSelection | None" = None,
+    uncertainty: Any = None,
+    fixed_genes: Any = None,
+    fixed_cells: Any = None,
+    alpha: PerSide = 0.01,
+    max_mass: PerSide = 100.0,
+    sweeps_per_turn: int | None = None,
+    n_snapshots: int = 0,
+    snapshot_phase: SnapshotPhase = "sampling",
+    key_added: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Factorization:
+    """Finds expression programmes, with their uncertainty, by Bayesian non-negative matrix factorization (CoGAPS).
+
+    Args:
+        data: A file, AnnData, array, sparse matrix or frame. In memory, cells are rows.
+        n_patterns: How many programmes to find. A fixed factor implies it.
+        n_iterations: Sweeps in each of the two phases, equilibration and sampling.
+        sampler: "blocks" is much the faster. "queue" is the paper's asynchronous scheme. Both find one posterior.
+        transform: "counts" scales cells to the median library size and takes log1p; "log1p" only takes log1p; "none"
+            fits the values as given. "auto" picks "counts" for whole numbers, "log1p" for other values that pass 50,
+            and otherwise, or with `uncertainty`, "none". Another result's `.transform` repeats that one.
+        layer: Fit this layer of an AnnData (or "raw") instead of X.
+        mask_var: Fit only these genes: a boolean column of var, a mask, or names. Library sizes count every gene.
+        uncertainty: The SD of each (transformed) value, as a matrix or a file. Infinity ignores an entry. The default,
+            which also holds where a SciPy sparse matrix stores nothing, is max(0.1 x value, 0.1).
+        fixed_genes: Hold the gene weights at this genes x patterns array, frame or file, and fit the cells' only.
+        fixed_cells: The same for cell weights. Rows are matched by name, or by position if they have none.
+        alpha: The prior's atoms for each weight; lower is sparser. One number, or a pair for (genes, cells).
+        max_mass: The cap on a drawn mass, as a multiple of the prior's mean mass. One number, or a pair.
+        sweeps_per_turn: Sweeps of one factor before the other is updated. By default it suits the data's shape.
+        n_snapshots: Keep the factors at this many moments of the `snapshot_phase`.
+        snapshot_phase: "sampling", "equilibration" or "both".
+        key_added: Also write into the AnnData: `obsm[key]` and `varm[key]` (means), `key + "_sd"` in both,
+            `varm[key + "_top_share"]` and `uns[key]`. Genes outside `mask_var` get NaN.
+        checkpoint: A file to write every minute and on Ctrl-C or SIGTERM. The same call resumes from it.
+        seed: The same seed gives the same bits for any thread count. If omitted, one is drawn and recorded.
+        threads: By default, the cores that this process may use.
+        progress: By default, a bar shows in a terminal or a notebook.
+
+    >>> import cellgaps as cg
+    >>> fit = cg.factorize(cg.simulate(200, 300, seed=0), n_patterns=3, seed=0)
+    >>> fit.cell_mean.shape, fit.gene_sd.shape
+    ((200, 3), (300, 3))
+    """
+    receiver = receiver_of_key(data, key_added, layer)
+    expression = as_expression(data, layer=layer)
+    chosen = gene_mask(mask_var, expression.annotations.var, "mask_var")
+    annotations = expression.to_anndata()[:, chosen].copy()
+
+    scale = choose_transform(transform, expression.matrix, has_uncertainty=uncertainty is not None)
+    log.info("factorizing %s", scale)
+    matrix = scale.apply(expression.matrix)
+    problem = Problem(matrix if chosen.all() else matrix[:, chosen])
+    del matrix
+    if uncertainty is not None:
+        problem = problem.with_uncertainty(read_uncertainty(uncertainty, expression)[:, chosen])
+
+    fixed, pattern_names = None, None
+    if fixed_genes is not None and fixed_cells is not None:
+        raise InputError("give fixed_genes or fixed_cells, not both: nothing would be left to fit")
+    if fixed_genes is not None:
+        fixed, pattern_names = read_fixed(fixed_genes, annotations.var_names, "fixed_genes", "gene")
+        problem = replace(problem, fixed_genes=fixed)
+    if fixed_cells is not None:
+        fixed, pattern_names = read_fixed(fixed_cells, annotations.obs_names, "fixed_cells", "cell")
+        problem = replace(problem, fixed_cells=fixed)
+    if fixed is not None and n_patterns not in (None, fixed.shape[1]):
+        raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {fixed.shape[1]} patterns")
+
+    settings = check_settings(
+        n_patterns if fixed is None else fixed.shape[1],
+        n_iterations=n_iterations,
+        sampler=sampler,
+        alpha=alpha,
+        max_mass=max_mass,
+        sweeps_per_turn=sweeps_per_turn,
+        n_snapshots=n_snapshots,
+        snapshot_phase=snapshot_phase,
+    )
+    [posterior] = run_chains(problem, settings, seed=seed, threads=threads, progress=progress, checkpoint=checkpoint)
+    fit = Factorization(
+        **vars(posterior),
+        pattern_names=pattern_names or [f"pattern_{number + 1}" for number in range(settings.n_patterns)],
+        annotations=annotations,
+        settings=settings,
+        transform=scale,
+        source=expression.source,
+    )
+    if receiver is not None and key_added is not None:
+        fit._add_to(receiver, key_added, chosen)
+    return fit

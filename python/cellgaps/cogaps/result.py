@@ -1,0 +1,107 @@
+"""The result of `factorize`, and its layout in an AnnData."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self, cast
+
+import anndata
+import numpy as np
+import polars as pl
+
+from cellgaps.cogaps.posterior import Posterior, Snapshot
+from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.transform import Transform
+from cellgaps.io.annotated import fresh_copy
+from cellgaps.io.names import Names
+from cellgaps.io.results import save_result
+
+KEY = "cogaps"
+
+_CELL_MATRICES = {"cell_mean": "", "cell_sd": "_sd"}
+_GENE_MATRICES = {"gene_mean": "", "gene_sd": "_sd", "top_share": "_top_share"}
+_NUMBERS = {"chi_square": float, "n_samples": int, "seed": int, "sweeps_per_turn": int}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Factorization(Posterior):
+    """Expression programmes (patterns), with the posterior mean and SD of every gene's and cell's weight in each."""
+
+    pattern_names: list[str]
+    annotations: anndata.AnnData
+    """The input's obs, var, obsm and so on, for the genes that were fitted. It has no X."""
+    settings: Settings
+    transform: Transform
+    source: Path | None = None
+
+    @property
+    def n_patterns(self) -> int:
+        return len(self.pattern_names)
+
+    @property
+    def gene_names(self) -> Names:
+        return cast(Names, self.annotations.var_names)
+
+    @property
+    def cell_names(self) -> Names:
+        return cast(Names, self.annotations.obs_names)
+
+    def __repr__(self) -> str:
+        size = f"{len(self.cell_mean):,} cells x {len(self.gene_mean):,} genes"
+        return f"Factorization({size}, {self.n_patterns} patterns, chi-square {self.chi_square:,.6g})"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_anndata()` as an .h5ad file that `cellgaps.load` and scanpy open."""
+        save_result(self.to_anndata(), "Factorization", path, self.source)
+
+    def to_anndata(self) -> anndata.AnnData:
+        """The annotations, with the result added as by `factorize(key_added="cogaps")`."""
+        data = fresh_copy(self.annotations, None, layers=False)
+        self._add_to(data, KEY, np.ones(data.n_vars, np.bool_))
+        return data
+
+    def _add_to(self, data: anndata.AnnData, key: str, fitted_genes: np.ndarray) -> None:
+        for field, suffix in _CELL_MATRICES.items():
+            data.obsm[key + suffix] = getattr(self, field).copy()
+        for field, suffix in _GENE_MATRICES.items():
+            data.varm[key + suffix] = weights = np.full((data.n_vars, self.n_patterns), np.nan, np.float32)
+            weights[fitted_genes] = getattr(self, field)
+        data.uns[key] = {name: getattr(self, name) for name in _NUMBERS} | {
+            "pattern_names": list(self.pattern_names),
+            "mean_queue_length": dict(self.mean_queue_length),
+            "trace": {column.name: column.to_numpy() for column in self.trace},
+            "snapshots": {str(at.iteration): {"genes": at.genes, "cells": at.cells} for at in self.snapshots},
+            "settings": _storable(asdict(self.settings)),
+            "transform": _storable(asdict(self.transform)),
+        }
+
+    @classmethod
+    def from_anndata(cls, data: anndata.AnnData) -> Self:
+        """The reverse of `to_anndata`. It takes the result out of `data`, and keeps the rest as the annotations."""
+        stored = data.uns.pop(KEY)
+        snapshots = (Snapshot(int(iteration), **at) for iteration, at in stored["snapshots"].items())
+        fields: dict[str, Any] = (
+            {field: data.obsm.pop(KEY + suffix) for field, suffix in _CELL_MATRICES.items()}
+            | {field: data.varm.pop(KEY + suffix) for field, suffix in _GENE_MATRICES.items()}
+            | {name: kind(stored[name]) for name, kind in _NUMBERS.items()}
+        )
+        return cls(
+            **fields,
+            trace=pl.DataFrame(stored["trace"]).select("iteration", "atoms_genes", "atoms_cells", "chi_square"),
+            snapshots=tuple(sorted(snapshots, key=lambda at: at.iteration)),
+            mean_queue_length=_restored(stored["mean_queue_length"]),
+            pattern_names=list(map(str, stored["pattern_names"])),
+            annotations=data,
+            settings=Settings(**_restored(stored["settings"])),
+            transform=Transform(**_restored(stored["transform"])),
+        )
+
+
+def _storable(fields: dict[str, Any]) -> dict[str, Any]:
+    """.h5ad holds no tuples, and older readers no None."""
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in fields.items() if v is not None}
+
+
+def _restored(fields: dict[str, Any]) -> dict[str, Any]:
+    plain = {name: np.asarray(value).tolist() for name, value in fields.items()}
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in plain.items()}

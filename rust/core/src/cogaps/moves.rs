@@ -1,0 +1,251 @@
+//! The four moves. Each is proposed, evaluated and applied in separate steps, so that evaluations can run together.
+
+use super::atoms::{Atoms, Element};
+use super::likelihood::{Likelihood, Tally, Terms};
+use super::options::SideOptions;
+use crate::numeric::random::Stream;
+
+const MIN_MASS: f32 = 1e-5;
+const MIN_PRECISION: f32 = 1e-5;
+/// The standard normal's 95th percentile.
+const TAIL: f32 = 1.644_853_6;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Prior {
+    alpha: f32,
+    /// The rate of the exponential prior on an atom's mass.
+    lambda: f32,
+    max_mass: f32,
+}
+
+impl Prior {
+    pub fn new(options: &SideOptions, n_patterns: usize, mean_nonzero: f64) -> Self {
+        let lambda = options.alpha * (n_patterns as f64 / mean_nonzero).sqrt();
+        Self { alpha: options.alpha as f32, lambda: lambda as f32, max_mass: (options.max_mass / lambda) as f32 }
+    }
+
+    /// A mass from its conditional posterior, given the terms without it.
+    #[inline(always)]
+    fn draw_mass(&self, terms: Terms, stream: &mut Stream) -> Option<f32> {
+        draw_between(Terms { m: terms.m - self.lambda, ..terms }, 0.0, self.max_mass, stream)
+    }
+}
+
+/// Normal(m/s, 1/s) on `[low, high]`. It fails where the data say nothing, or where the interval is far in a tail.
+#[inline(always)]
+fn draw_between(Terms { s, m }: Terms, low: f32, high: f32, stream: &mut Stream) -> Option<f32> {
+    let sd = s.sqrt().recip();
+    let (z_low, z_high) = ((low * s - m) * sd, (high * s - m) * sd);
+    if (s > MIN_PRECISION) & (z_low < TAIL) & (z_high > -TAIL) {
+        Some(((m * sd + stream.normal_between(z_low, z_high)) * sd).max(low).min(high))
+    } else {
+        None
+    }
+}
+
+pub fn proposals_in_sweep(atoms: &Atoms, stream: &mut Stream) -> u64 {
+    stream.poisson(atoms.count().max(10) as f64)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Birth,
+    Death,
+    Move,
+    Exchange,
+}
+
+impl Kind {
+    /// What the low half of `bits` chooses, if `atoms` were `count` in number.
+    #[inline(always)]
+    pub fn choose(bits: u64, count: usize, atoms: &Atoms, prior: &Prior) -> Self {
+        let expected = prior.alpha * atoms.n_bins() as i64 as f32;
+        let uniform = (bits as u32 >> 2) as f32 / (1 << 30) as f32;
+        match bits & 3 {
+            _ if count < 2 => Self::Birth,
+            0 => Self::Move,
+            1 => Self::Exchange,
+            _ if uniform * (count as i64 as f32 + expected) < expected => Self::Birth,
+            _ => Self::Death,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Proposal {
+    /// The caller must [`Atoms::reserve`] the position before it proposes or evaluates anything more.
+    Birth {
+        slot: u32,
+        position: u64,
+    },
+    Death {
+        slot: u32,
+    },
+    Move {
+        slot: u32,
+        position: u64,
+    },
+    Exchange {
+        slot: u32,
+        partner: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Unchanged,
+    Born {
+        slot: u32,
+        mass: Option<f32>,
+    },
+    Reweighed {
+        slot: u32,
+        mass: f32,
+    },
+    Died {
+        slot: u32,
+    },
+    Moved {
+        slot: u32,
+        position: u64,
+    },
+    /// `amount` passes from the partner to the atom.
+    Exchanged {
+        slot: u32,
+        partner: u32,
+        amount: f32,
+    },
+}
+
+impl Proposal {
+    /// The high half of `bits` picks the atom.
+    #[inline(always)]
+    pub fn draw(kind: Kind, bits: u64, atoms: &Atoms, stream: &mut Stream) -> Self {
+        match kind {
+            Kind::Birth => Self::Birth { slot: atoms.n_slots(), position: stream.below(atoms.length()) },
+            Kind::Death => Self::Death { slot: pick(bits, atoms, stream) },
+            Kind::Move => {
+                let slot = pick(bits, atoms, stream);
+                let room = atoms.room_around(slot);
+                Self::Move { slot, position: room.start + stream.below(room.end - room.start) }
+            }
+            Kind::Exchange => {
+                let slot = pick(bits, atoms, stream);
+                Self::Exchange { slot, partner: atoms[slot].right }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn evaluate(self, atoms: &Atoms, prior: &Prior, data: &mut impl Likelihood, stream: &mut Stream) -> Outcome {
+        match self {
+            Self::Birth { slot, .. } => {
+                let element = atoms.element_of(slot);
+                let mass = if data.is_blind_to(element.pattern) {
+                    Some(stream.exponential() / prior.lambda)
+                } else {
+                    prior.draw_mass(data.terms(element), stream)
+                };
+                Outcome::Born { slot, mass: mass.filter(|&mass| mass >= MIN_MASS) }
+            }
+            Self::Death { slot } => {
+                let old = atoms[slot].mass;
+                let without = data.terms(atoms.element_of(slot)).after(-old);
+                let mass = prior.draw_mass(without, stream).unwrap_or(old);
+                if stream.chance(without.gain(mass)) {
+                    Outcome::Reweighed { slot, mass }
+                } else {
+                    Outcome::Died { slot }
+                }
+            }
+            Self::Move { slot, position } => {
+                let (to, from) = (atoms.element_at(position), atoms.element_of(slot));
+                let accepted = to == from || stream.chance(data.transfer_terms(to, from).gain(atoms[slot].mass));
+                if accepted { Outcome::Moved { slot, position } } else { Outcome::Unchanged }
+            }
+            Self::Exchange { slot, partner } => {
+                let (to, from) = (atoms.element_of(slot), atoms.element_of(partner));
+                let (mass, partner_mass) = (atoms[slot].mass, atoms[partner].mass);
+                let amount = if to == from {
+                    let heavier = stream.gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
+                    Some(if mass > partner_mass { heavier - mass } else { partner_mass - heavier })
+                } else {
+                    draw_between(data.transfer_terms(to, from), -mass, partner_mass, stream)
+                };
+                match amount {
+                    Some(amount) if (mass + amount > MIN_MASS) & (partner_mass - amount > MIN_MASS) => {
+                        Outcome::Exchanged { slot, partner, amount }
+                    }
+                    _ => Outcome::Unchanged,
+                }
+            }
+        }
+    }
+}
+
+/// A uniform slot that is not vacant.
+#[inline(always)]
+fn pick(mut bits: u64, atoms: &Atoms, stream: &mut Stream) -> u32 {
+    loop {
+        let slot = (((bits >> 32) * u64::from(atoms.n_slots())) >> 32) as u32;
+        if !atoms.is_vacant(slot) {
+            return slot;
+        }
+        bits = stream.bits();
+    }
+}
+
+impl Outcome {
+    /// Changes the atoms, and tells `data` how each element changed.
+    #[inline(always)]
+    pub fn apply(self, atoms: &mut Atoms, data: &mut impl Tally) {
+        match self {
+            Self::Unchanged => {}
+            Self::Born { slot, mass: None } => atoms.vacate(slot),
+            Self::Born { slot, mass: Some(mass) } => {
+                if atoms.admit(slot, mass) {
+                    data.add(atoms.element_of(slot), mass);
+                }
+            }
+            Self::Reweighed { slot, mass } => {
+                data.add(atoms.element_of(slot), mass - atoms[slot].mass);
+                atoms.set_mass(slot, mass);
+            }
+            Self::Died { slot } => {
+                data.add(atoms.element_of(slot), -atoms[slot].mass);
+                atoms.remove(slot);
+            }
+            Self::Moved { slot, position } => {
+                transfer(data, atoms.element_at(position), atoms.element_of(slot), atoms[slot].mass);
+                atoms.set_position(slot, position);
+            }
+            Self::Exchanged { slot, partner, amount } => {
+                transfer(data, atoms.element_of(slot), atoms.element_of(partner), amount);
+                atoms.set_mass(slot, atoms[slot].mass + amount);
+                atoms.set_mass(partner, atoms[partner].mass - amount);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn transfer(data: &mut impl Tally, to: Element, from: Element, amount: f32) {
+    if to != from {
+        data.add(to, amount);
+        data.add(from, -amount);
+    }
+}
+
+/// One proposal, from start to finish.
+#[inline(always)]
+pub fn step(atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), stream: &mut Stream) {
+    let bits = stream.bits();
+    let proposal = Proposal::draw(Kind::choose(bits, atoms.count(), atoms, prior), bits, atoms, stream);
+    if let Proposal::Birth { position, .. } = proposal {
+        atoms.reserve(position);
+    }
+    proposal.evaluate(atoms, prior, data, stream).apply(atoms, data);
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,152 @@
+//! The data and its weights (w = 1/σ²), arranged by the rows of one side.
+
+use std::ops::Range;
+
+use crate::numeric::sparse::Csr;
+use crate::runtime::Monitor;
+use crate::{Error, Result};
+
+/// The weight of every entry that is not stored: a zero, with σ = 0.1.
+pub const BASE_WEIGHT: f32 = 100.0;
+
+/// The weight for σ = max(0.1 D, 0.1).
+#[inline(always)]
+fn default_weight(value: f32) -> f32 {
+    let scale = if value > 1.0 { value } else { 1.0 };
+    BASE_WEIGHT / (scale * scale)
+}
+
+#[derive(Clone, Copy)]
+pub struct Data<'a> {
+    /// Cells x genes.
+    pub matrix: Csr<'a>,
+    /// A weight for each stored entry, in place of the default. Zero ignores the entry.
+    pub weights: Option<&'a [f32]>,
+}
+
+impl Data<'_> {
+    fn weight(&self, index: usize) -> f32 {
+        self.weights.map_or_else(|| default_weight(self.matrix.values()[index]), |weights| weights[index])
+    }
+
+    /// The mean of the non-zero values that are not ignored, and Σ w D².
+    pub(super) fn mean_and_weighted_squares(&self) -> Result<(f64, f64)> {
+        let n_entries = self.matrix.values().len();
+        Error::unless(self.weights.is_none_or(|weights| weights.len() == n_entries), "each entry needs one weight")?;
+        let (mut count, mut sum, mut squares) = (0u64, 0.0, 0.0);
+        for (index, &value) in self.matrix.values().iter().enumerate() {
+            let (value, weight) = (f64::from(value), f64::from(self.weight(index)));
+            if value != 0.0 && weight != 0.0 {
+                (count, sum, squares) = (count + 1, sum + value, squares + weight * value * value);
+            }
+        }
+        Error::unless(sum > 0.0 && squares.is_finite(), "the data need finite values, some of them positive")?;
+        Ok((sum / count as f64, squares))
+    }
+
+    /// Visits (cell, gene, index of the entry).
+    fn for_each(&self, monitor: &Monitor, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
+        for cell in 0..self.matrix.n_rows() {
+            monitor.check()?;
+            for (&gene, index) in self.matrix.row(cell).0.iter().zip(self.matrix.span(cell)) {
+                visit(cell, gene as usize, index);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Within each row, the *reweighted* entries come first: those whose weight is not [`BASE_WEIGHT`].
+pub struct Observations {
+    /// Two for each row: where it starts, and where its reweighted entries end.
+    offsets: Vec<usize>,
+    columns: Vec<u32>,
+    values: Vec<f32>,
+    weights: Option<Vec<f32>>,
+}
+
+impl Observations {
+    pub fn by_gene(data: Data, monitor: &Monitor) -> Result<Self> {
+        Self::arrange(data, data.matrix.n_columns(), |cell, gene| (gene, cell), monitor)
+    }
+
+    pub fn by_cell(data: Data, monitor: &Monitor) -> Result<Self> {
+        Self::arrange(data, data.matrix.n_rows(), |cell, gene| (cell, gene), monitor)
+    }
+
+    /// A counting sort. `place` turns (cell, gene) into (row, column).
+    fn arrange(
+        data: Data,
+        n_rows: usize,
+        place: impl Fn(usize, usize) -> (usize, usize),
+        monitor: &Monitor,
+    ) -> Result<Self> {
+        let group = |cell, gene, index| 2 * place(cell, gene).0 + usize::from(data.weight(index) == BASE_WEIGHT);
+        let mut offsets = vec![0; 2 * n_rows + 1];
+        data.for_each(monitor, |cell, gene, index| offsets[group(cell, gene, index) + 1] += 1)?;
+        for group in 0..2 * n_rows {
+            offsets[group + 1] += offsets[group];
+        }
+        let n_entries = data.matrix.values().len();
+        let (mut columns, mut values) = (vec![0; n_entries], vec![0.0; n_entries]);
+        let mut weights = data.weights.map(|_| vec![0.0; n_entries]);
+        let mut next = offsets.clone();
+        data.for_each(monitor, |cell, gene, index| {
+            let next = &mut next[group(cell, gene, index)];
+            (columns[*next], values[*next]) = (place(cell, gene).1 as u32, data.matrix.values()[index]);
+            if let Some(weights) = &mut weights {
+                weights[*next] = data.weight(index);
+            }
+            *next += 1;
+        })?;
+        Ok(Self { offsets, columns, values, weights })
+    }
+
+    pub fn n_rows(&self) -> usize {
+        self.offsets.len() / 2
+    }
+
+    pub fn n_entries(&self) -> usize {
+        self.values.len()
+    }
+
+    #[inline(always)]
+    pub fn stored(&self, row: usize) -> Entries<'_> {
+        self.entries(self.offsets[2 * row]..self.offsets[2 * row + 2])
+    }
+
+    #[inline(always)]
+    pub fn reweighted(&self, row: usize) -> Entries<'_> {
+        self.entries(self.offsets[2 * row]..self.offsets[2 * row + 1])
+    }
+
+    #[inline(always)]
+    fn entries(&self, span: Range<usize>) -> Entries<'_> {
+        let weights = self.weights.as_ref().map(|weights| &weights[span.clone()]);
+        Entries { columns: &self.columns[span.clone()], values: &self.values[span], weights }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Entries<'a> {
+    pub columns: &'a [u32],
+    pub values: &'a [f32],
+    weights: Option<&'a [f32]>,
+}
+
+impl Entries<'_> {
+    /// Writes `term(value, weight)` to `out` for the entries from `start` on, as far as both reach.
+    #[inline(always)]
+    pub fn map_into(&self, start: usize, out: &mut [f32], term: impl Fn(f32, f32) -> f32) {
+        let pairs = out.iter_mut().zip(&self.values[start..]);
+        match self.weights {
+            None => pairs.for_each(|(out, &value)| *out = term(value, default_weight(value))),
+            Some(weights) => pairs.zip(&weights[start..]).for_each(|((out, &value), &w)| *out = term(value, w)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn weight(&self, index: usize) -> f32 {
+        self.weights.map_or_else(|| default_weight(self.values[index]), |weights| weights[index])
+    }
+}

@@ -1,0 +1,99 @@
+//! A tall, narrow matrix laid out for vector instructions.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+pub(super) const LINE: usize = 16;
+
+/// A cache line: a whole number of vectors on every CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([f32; LINE]);
+
+/// A row-major matrix whose rows are aligned, and padded with zeros to [`Panel::stride`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Panel {
+    lines: Vec<Line>,
+    width: usize,
+}
+
+impl Panel {
+    pub fn zeros(n_rows: usize, width: usize) -> Self {
+        Self { lines: bytemuck::zeroed_vec(n_rows * width.div_ceil(LINE)), width }
+    }
+
+    pub fn from_dense(values: &[f32], width: usize) -> Self {
+        let mut panel = Self::zeros(values.len() / width, width);
+        for (row, values) in values.chunks_exact(width).enumerate() {
+            panel.row_mut(row)[..width].copy_from_slice(values);
+        }
+        panel
+    }
+
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    #[inline(always)]
+    pub fn stride(&self) -> usize {
+        self.width.next_multiple_of(LINE)
+    }
+
+    pub fn n_rows(&self) -> usize {
+        self.padded().len() / self.stride()
+    }
+
+    #[inline(always)]
+    pub fn padded(&self) -> &[f32] {
+        cast_slice(&self.lines)
+    }
+
+    #[inline(always)]
+    pub fn padded_mut(&mut self) -> &mut [f32] {
+        cast_slice_mut(&mut self.lines)
+    }
+
+    /// A row with its padding.
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.padded()[row * self.stride()..][..self.stride()]
+    }
+
+    #[inline(always)]
+    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        self.rows_mut(row..row + 1)
+    }
+
+    #[inline(always)]
+    pub fn rows_mut(&mut self, rows: Range<usize>) -> &mut [f32] {
+        let stride = self.stride();
+        &mut self.padded_mut()[rows.start * stride..rows.end * stride]
+    }
+
+    /// Every row, without its padding.
+    pub fn rows(&self) -> impl Iterator<Item = &[f32]> {
+        self.padded().chunks_exact(self.stride()).map(|row| &row[..self.width])
+    }
+}
+
+/// `y += a x`, for rows of panels.
+#[inline(always)]
+pub fn add_multiple(y: &mut [f32], a: f32, x: &[f32]) {
+    for (y, x) in y.as_chunks_mut::<LINE>().0.iter_mut().zip(x.as_chunks::<LINE>().0) {
+        *y = std::array::from_fn(|i| y[i] + a * x[i]);
+        // Stops the compiler from vectorising across lines, which is slower for rows this short.
+        std::hint::black_box(());
+    }
+}
+
+/// The dot product of two rows of panels, in double precision.
+#[inline(always)]
+pub fn dot(x: &[f32], y: &[f32]) -> f64 {
+    let mut sums = [0.0; LINE / 2];
+    for (x, y) in x.as_chunks::<{ LINE / 2 }>().0.iter().zip(y.as_chunks::<{ LINE / 2 }>().0) {
+        sums = std::array::from_fn(|i| sums[i] + f64::from(x[i]) * f64::from(y[i]));
+    }
+    ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
+}
