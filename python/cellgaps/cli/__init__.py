@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import cellgaps
-from cellgaps.cli import factorize
+from cellgaps.cli import factorize, impute
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
 
-COMMANDS: list[ModuleType] = [factorize]
+COMMANDS: list[ModuleType] = [impute, factorize]
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -4,5 +4,6 @@ pub mod cogaps;
 mod error;
 pub mod numeric;
 pub mod runtime;
+pub mod sclrtc;
 
 pub use error::{Error, Result};

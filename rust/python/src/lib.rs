@@ -3,6 +3,7 @@
 mod cogaps;
 mod convert;
 mod job;
+mod sclrtc;
 
 use pyo3::prelude::*;
 
@@ -11,5 +12,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<cogaps::Chain>()?;
     module.add_class::<job::Job>()?;
     module.add_function(wrap_pyfunction!(job::available_threads, module)?)?;
+    sclrtc::register(module)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

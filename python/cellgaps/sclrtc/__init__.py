@@ -1,0 +1,1 @@
+"""Imputation by low-rank tensor completion (scLRTC)."""

@@ -1,0 +1,251 @@
+//! The vector kernels. Genes lie side by side in lanes, so every operation acts on 64 of them at once.
+//!
+//! Whatever is marked `inline(always)` is compiled into its caller once for each instruction set, plain loops over
+//! lanes included.
+
+use std::array::from_fn;
+use std::ops::{Deref, DerefMut};
+
+use pulp::Simd;
+
+pub const WIDTH: usize = 64;
+
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+pub struct Lanes([f32; WIDTH]);
+
+impl Deref for Lanes {
+    type Target = [f32; WIDTH];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Lanes {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl Lanes {
+    pub const ZERO: Self = Self([0.0; WIDTH]);
+
+    #[inline(always)]
+    pub fn from_fn(mut value: impl FnMut(usize) -> f32) -> Self {
+        let mut lanes = Self::ZERO;
+        for lane in 0..WIDTH {
+            lanes[lane] = value(lane);
+        }
+        lanes
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, mut term: impl FnMut(usize) -> f32) {
+        *self = Self::from_fn(|lane| self[lane] + term(lane));
+    }
+
+    pub fn sum(&self) -> f64 {
+        self.iter().map(|&value| f64::from(value)).sum()
+    }
+
+    #[inline(always)]
+    fn vectors<S: Simd>(&self) -> &[S::f32s] {
+        bytemuck::cast_slice(&self.0)
+    }
+
+    #[inline(always)]
+    fn vectors_mut<S: Simd>(&mut self) -> &mut [S::f32s] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+/// Runs a block with the widest instruction set that this processor has, bound to the given name.
+macro_rules! vectorized {
+    (|$simd:ident| $body:expr) => {{
+        macro_rules! run {
+            ($set:expr) => {{
+                let $simd = $set;
+                pulp::Simd::vectorize(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }};
+        }
+        match pulp::Arch::new() {
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            pulp::Arch::V4(set) => run!(set),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            pulp::Arch::V3(set) => run!(set),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(set) => run!(set),
+            _ => run!(pulp::Scalar::new()),
+        }
+    }};
+}
+pub(super) use vectorized;
+
+/// One way to unfold a panel of a tensor: `groups` sets of `size` fibres each.
+#[derive(Clone, Copy, Debug)]
+pub struct Mode {
+    pub size: usize,
+    pub stride: usize,
+    pub groups: usize,
+    pub group_stride: usize,
+}
+
+impl Mode {
+    #[inline(always)]
+    pub fn fibre(self, group: usize, index: usize) -> usize {
+        group * self.group_stride + index * self.stride
+    }
+
+    /// `N` indices from `first` on. The last is repeated where they run out, which saves a loop for remainders.
+    #[inline(always)]
+    fn block<const N: usize>(self, first: usize) -> [usize; N] {
+        from_fn(|offset| (first + offset).min(self.size - 1))
+    }
+}
+
+/// Multiplies each group of `input`'s fibres by a square matrix.
+#[inline(always)]
+pub fn multiply<S: Simd>(simd: S, mode: Mode, matrix: &[f32], input: &[Lanes], output: &mut [Lanes]) {
+    // Ten running sums hide the latency of a multiply-add, and fit the sixteen registers of AVX2.
+    const ROWS: usize = 5;
+    for group in 0..mode.groups {
+        for first in (0..mode.size).step_by(ROWS) {
+            let block = mode.block::<ROWS>(first);
+            let rows: [_; ROWS] = from_fn(|row| &matrix[block[row] * mode.size..][..mode.size]);
+            for pair in 0..WIDTH / S::F32_LANES / 2 {
+                let mut sums = [[simd.splat_f32s(0.0); 2]; ROWS];
+                for index in 0..mode.size {
+                    let fibre = &input[mode.fibre(group, index)].vectors::<S>()[2 * pair..][..2];
+                    for (sums, row) in sums.iter_mut().zip(rows) {
+                        let weight = simd.splat_f32s(row[index]);
+                        sums[0] = simd.mul_add_e_f32s(weight, fibre[0], sums[0]);
+                        sums[1] = simd.mul_add_e_f32s(weight, fibre[1], sums[1]);
+                    }
+                }
+                for (sums, index) in sums.iter().zip(block) {
+                    output[mode.fibre(group, index)].vectors_mut::<S>()[2 * pair..][..2].copy_from_slice(sums);
+                }
+            }
+        }
+    }
+}
+
+/// The Gram matrix of an unfolding, summed a panel at a time.
+pub struct Gram<S: Simd> {
+    simd: S,
+    mode: Mode,
+    /// The lower triangle, in blocks, not yet summed across lanes.
+    blocks: Vec<[[S::f32s; BLOCK]; BLOCK]>,
+}
+
+const BLOCK: usize = 3;
+
+impl<S: Simd> Gram<S> {
+    #[inline(always)]
+    pub fn new(simd: S, mode: Mode) -> Self {
+        let side = mode.size.div_ceil(BLOCK);
+        Self { simd, mode, blocks: vec![bytemuck::Zeroable::zeroed(); side * (side + 1) / 2] }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, panel: &[Lanes]) {
+        let Self { simd, mode, .. } = *self;
+        let (mut top, mut left) = (0, 0);
+        for block in &mut self.blocks {
+            let mut sums = *block;
+            for group in 0..mode.groups {
+                let fibres = |first| mode.block::<BLOCK>(first).map(|index| &panel[mode.fibre(group, index)]);
+                let (rows, columns) = (fibres(top), fibres(left));
+                for vector in 0..WIDTH / S::F32_LANES {
+                    for (sums, row) in sums.iter_mut().zip(rows) {
+                        for (sum, column) in sums.iter_mut().zip(columns) {
+                            *sum = simd.mul_add_e_f32s(row.vectors::<S>()[vector], column.vectors::<S>()[vector], *sum);
+                        }
+                    }
+                }
+            }
+            *block = sums;
+            (top, left) = if left == top { (top + BLOCK, 0) } else { (top, left + BLOCK) };
+        }
+    }
+
+    /// Returns the matrix, and starts again from zero.
+    #[inline(always)]
+    pub fn take(&mut self) -> Vec<f64> {
+        let size = self.mode.size;
+        let mut matrix = vec![0.0; size * size];
+        for row in 0..size {
+            for column in 0..=row {
+                let block = row / BLOCK * (row / BLOCK + 1) / 2 + column / BLOCK;
+                let sum = f64::from(self.simd.reduce_sum_f32s(self.blocks[block][row % BLOCK][column % BLOCK]));
+                matrix[row * size + column] = sum;
+                matrix[column * size + row] = sum;
+            }
+        }
+        self.blocks.fill(bytemuck::Zeroable::zeroed());
+        matrix
+    }
+}
+
+/// A sparse row times a dense matrix of 64 columns.
+#[inline(always)]
+pub fn row_times((columns, values): (&[u32], &[f32]), dense: &[Lanes]) -> Lanes {
+    let mut product = Lanes::ZERO;
+    for (&column, &value) in columns.iter().zip(values) {
+        let row = &dense[column as usize];
+        product.add(|lane| value * row[lane]);
+    }
+    product
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sclrtc::Shape;
+
+    fn check_against_plain_loops<S: Simd>(simd: S) {
+        for shape in [(1, 1), (2, 3), (5, 5), (7, 4), (1, 11)].map(|(k, p)| Shape { k, p }) {
+            let value = |seed: usize| ((seed * seed) as f32).sin();
+            let panel: Vec<_> = (0..shape.cells()).map(|i| Lanes::from_fn(|lane| value(i * WIDTH + lane))).collect();
+            for mode in shape.modes() {
+                let matrix: Vec<_> = (0..mode.size * mode.size).map(value).collect();
+                let mut product = vec![Lanes::ZERO; panel.len()];
+                multiply(simd, mode, &matrix, &panel, &mut product);
+                let mut gram = Gram::new(simd, mode);
+                gram.add(&panel);
+                gram.add(&panel);
+
+                let mut expected_gram = vec![0.0; matrix.len()];
+                for (group, lane) in (0..mode.groups).flat_map(|group| (0..WIDTH).map(move |lane| (group, lane))) {
+                    let entry = |index| panel[mode.fibre(group, index)][lane];
+                    for i in 0..mode.size {
+                        let expected: f32 = (0..mode.size).map(|j| matrix[i * mode.size + j] * entry(j)).sum();
+                        assert!((product[mode.fibre(group, i)][lane] - expected).abs() < 1e-4);
+                        for j in 0..mode.size {
+                            expected_gram[i * mode.size + j] += 2.0 * f64::from(entry(i) * entry(j));
+                        }
+                    }
+                }
+                assert!(gram.take().iter().zip(expected_gram).all(|(found, sum)| (found - sum).abs() < 1e-2));
+                assert!(gram.take().iter().all(|&entry| entry == 0.0));
+            }
+        }
+    }
+
+    #[test]
+    fn kernels_match_plain_loops_on_every_instruction_set() {
+        check_against_plain_loops(pulp::Scalar::new());
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = pulp::x86::V3::try_new() {
+            check_against_plain_loops(avx2);
+        }
+        vectorized!(|simd| check_against_plain_loops(simd));
+    }
+}

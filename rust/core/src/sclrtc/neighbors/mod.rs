@@ -1,0 +1,9 @@
+//! Finds the cells that resemble each cell. No search holds a cells x cells table.
+
+mod components;
+mod correlated;
+mod nearest;
+
+pub use components::{MAX_COMPONENTS, principal_components};
+pub use correlated::paper_members;
+pub use nearest::nearest;

@@ -1,0 +1,95 @@
+//! A genes x K x P tensor with missing entries.
+
+use super::lanes::{Lanes, Mode, WIDTH};
+
+/// A tensor holds `p` matrices of `k` cells each. Its cells are numbered matrix after matrix.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub k: usize,
+    pub p: usize,
+}
+
+impl Shape {
+    pub fn cells(self) -> usize {
+        self.k * self.p
+    }
+
+    /// The unfoldings along genes, K and P. The first is seen from its short side, where it is only KP wide.
+    pub(super) fn modes(self) -> [Mode; 3] {
+        [
+            Mode { size: self.cells(), stride: 1, groups: 1, group_stride: 0 },
+            Mode { size: self.k, stride: 1, groups: self.p, group_stride: self.k },
+            Mode { size: self.p, stride: self.k, groups: self.k, group_stride: 1 },
+        ]
+    }
+
+    /// The Gram matrices of all three unfoldings, which are sums of entries of the first.
+    pub(super) fn grams(self, first: &[f64]) -> [Vec<f64>; 3] {
+        self.modes().map(|mode| {
+            let entry = |group, i, j| first[mode.fibre(group, i) * self.cells() + mode.fibre(group, j)];
+            let sum = |at| (0..mode.groups).map(|group| entry(group, at / mode.size, at % mode.size)).sum();
+            (0..mode.size * mode.size).map(sum).collect()
+        })
+    }
+}
+
+/// Stored as panels of 64 genes, each with one fibre for every cell, so that a panel stays in the fastest cache.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub(super) shape: Shape,
+    pub(super) values: Vec<Lanes>,
+    /// One where an entry is missing, and zero elsewhere.
+    pub(super) missing: Vec<Lanes>,
+}
+
+impl Tensor {
+    pub fn new(shape: Shape) -> Self {
+        Self { shape, values: Vec::new(), missing: Vec::new() }
+    }
+
+    /// From a row of `shape.cells()` values for each gene. Zeros are missing.
+    pub fn from_rows(shape: Shape, rows: &[f32]) -> Self {
+        let mut tensor = Self::new(shape);
+        tensor.clear(rows.len() / shape.cells());
+        for (at, &value) in rows.iter().enumerate() {
+            tensor.set(at / shape.cells(), at % shape.cells(), value);
+        }
+        tensor.mark_zeros_missing(|_| true);
+        tensor
+    }
+
+    /// Makes room for `genes` genes, all zero.
+    pub(super) fn clear(&mut self, genes: usize) {
+        self.values.clear();
+        self.values.resize(genes.div_ceil(WIDTH) * self.shape.cells(), Lanes::ZERO);
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, gene: usize, cell: usize, value: f32) {
+        self.values[gene / WIDTH * self.shape.cells() + cell][gene % WIDTH] = value;
+    }
+
+    #[inline(always)]
+    pub fn get(&self, gene: usize, cell: usize) -> f32 {
+        self.values[gene / WIDTH * self.shape.cells() + cell][gene % WIDTH]
+    }
+
+    /// A cell that is not `present` stays zero, which leaves the others' optimum as it would be without it.
+    #[inline(always)]
+    pub(super) fn mark_zeros_missing(&mut self, present: impl Fn(usize) -> bool) {
+        self.missing.resize(self.values.len(), Lanes::ZERO);
+        let cells = self.shape.cells();
+        for (values, missing) in self.values.chunks_exact(cells).zip(self.missing.chunks_exact_mut(cells)) {
+            for (cell, (values, missing)) in values.iter().zip(missing).enumerate() {
+                let mark = f32::from(present(cell));
+                *missing = Lanes::from_fn(|lane| if values[lane] == 0.0 { mark } else { 0.0 });
+            }
+        }
+    }
+
+    /// Each panel's values and missing marks.
+    #[inline(always)]
+    pub(super) fn panels(&mut self) -> impl Iterator<Item = (&mut [Lanes], &[Lanes])> {
+        self.values.chunks_exact_mut(self.shape.cells()).zip(self.missing.chunks_exact(self.shape.cells()))
+    }
+}
