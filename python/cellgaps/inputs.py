@@ -17,7 +17,7 @@ from cellgaps.errors import InputError
 from cellgaps.io.annotated import annotations_of, choices, fresh_copy, matrix_of
 from cellgaps.io.files import is_path, reading
 from cellgaps.io.names import Names, are_real
-from cellgaps.io.read import open_data, report_size
+from cellgaps.io.read import ReadOptions, as_anndata, report_size
 from cellgaps.io.sparse import Matrix as Matrix
 
 Data: TypeAlias = (
@@ -92,17 +92,17 @@ def as_expression(data: Data, *, layer: str | None = None, **reading_options: An
             raise InputError("the data has been read already, so no layer or reading option can apply")
         return data
     with reading(data) if is_path(data) else nullcontext() as source:
-        annotated, layer = open_data(source or data, layer=layer, **reading_options)
+        annotated = as_anndata(source or data, layer, ReadOptions(**reading_options))
         matrix = matrix_of(annotated, layer)
         annotations = annotations_of(annotated, layer)
         if fault := _fault(matrix, annotations):
             raise InputError(fault + _alternatives(annotated))
     report_size(matrix, source)
-    if source and layer is None:
-        annotated.X = matrix  # frees a dense or CSC original
+    if source:
+        annotations.X = matrix  # frees an X that was not chosen, or not CSR
     if source is None and annotated.isbacked:
         source = Path(annotated.filename)
-    return Expression(matrix, annotations, source)
+    return Expression(matrix, annotations, source and source.absolute())
 
 
 def _fault(matrix: Matrix, annotations: anndata.AnnData) -> str | None:

@@ -9,14 +9,23 @@ if TYPE_CHECKING:
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, help="an expression matrix")
-    parser.add_argument("--layer", help="read this layer of an AnnData file instead of X")
+    parser.add_argument(
+        "input", type=Path, help="a 10x folder or .h5; .h5ad, .zarr, .loom, .mtx, .gct, .parquet, .xlsx; a text table"
+    )
+    add = parser.add_argument_group("reading the input").add_argument
+    add("--layer", help="take this layer of an AnnData or Loom file instead of X; 'raw' takes .raw")
+    add("--cells", choices=("rows", "columns"), help="of a table; default: columns, unless the names say otherwise")
+    add("--genome", help="which genome of 10x data that has several, or 'all'")
+    add("--feature-type", metavar="TYPE", help="which rows of 10x data, or 'all'; default: 'Gene Expression'")
+    add("--sheet", help="which sheet of a workbook that has several")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', where the numbers leave it in doubt")
 
 
 def read_input(arguments: argparse.Namespace) -> "Expression":
     from cellgaps.inputs import as_expression
 
-    return as_expression(arguments.input, layer=arguments.layer)
+    options = given(arguments, "layer", "cells", "genome", "feature_type", "sheet", "decimal")
+    return as_expression(arguments.input, **options)
 
 
 def add_running(parser: argparse.ArgumentParser) -> None:

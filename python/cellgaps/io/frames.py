@@ -1,101 +1,126 @@
-"""Polars and pandas frames as matrices, and tables of either orientation as AnnData."""
+"""Polars and pandas frames, and Parquet files, as tables of numbers."""
 
-import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, cast
 
-import anndata
 import numpy as np
 import pandas as pd
 import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.io.annotated import annotate, named
-from cellgaps.io.names import Side, as_names, numbered, side_of_cells
-from cellgaps.io.sparse import Matrix, stacked, to_csr
+from cellgaps.io.grid import Grid, from_table
+from cellgaps.io.headers import is_label, names_rows
+from cellgaps.io.limits import require_memory
+from cellgaps.io.sparse import stacked, to_csr
 
-log = logging.getLogger("cellgaps")
-
-_BLOCK_ENTRIES = 2**23
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A table of numbers as it was laid out. `rows` and `columns` are indexed by name, and hold any annotations."""
-
-    values: Matrix
-    rows: pd.DataFrame
-    columns: pd.DataFrame
-
-    @classmethod
-    def nameless(cls, values: Matrix) -> "Grid":
-        return cls(values, named(None, values.shape[0]), named(None, values.shape[1]))
-
-    def side_of_cells(self) -> Side | None:
-        return side_of_cells(self.rows.index, self.columns.index)
-
-    def to_anndata(self, cells: Side) -> anndata.AnnData:
-        if cells == "rows":
-            return annotate(self.values, self.rows, self.columns)
-        return annotate(self.values.T.tocsr(), self.columns, self.rows)
+_BLOCK_ENTRIES = 2**24
+_PANDAS_INDEX = "__index_level_0__"
 
 
-def from_frame(frame: pl.DataFrame | pd.DataFrame) -> Grid:
-    """Leading columns of text are annotations. The first gives the names, unless a pandas index does."""
-    headers = as_names(frame.columns)
-    if isinstance(frame, pl.DataFrame):
-        if all(name == f"column_{position}" for position, name in enumerate(headers)):  # Polars's stand-ins
-            headers = numbered(frame.width)
-        numeric = [kind.is_numeric() or kind == pl.Boolean for kind in frame.dtypes]
-    else:
-        numeric = [pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
-    first = numeric.index(True) if any(numeric) else len(numeric)
-    labels = pd.DataFrame({position: _column(frame, position) for position in range(first)}, index=range(len(frame)))
-    labels.columns = headers[:first]
-    if isinstance(frame, pd.DataFrame) and not (first and frame.index.equals(pd.RangeIndex(len(frame)))):
-        labels.index = as_names(frame.index)
-    else:
-        labels = labels.iloc[:, 1:].set_axis(as_names(labels.iloc[:, 0] if first else labels.index))
-    for position in range(first - labels.shape[1], len(numeric)):
-        if not numeric[position]:
-            _refuse_text(_column(frame, position), headers[position], labels.index, may_annotate=position < first)
-    if first == len(numeric):
-        raise InputError("the table has no columns of numbers")
-    numbers = frame[:, first:] if isinstance(frame, pl.DataFrame) else frame.iloc[:, first:]
-    return Grid(_to_csr(numbers), labels, named(headers[first:]))
+def from_pandas(frame: pd.DataFrame) -> Grid:
+    def label(position: int) -> pl.Series:
+        column = frame.iloc[:, position]
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+            return pl.Series(column.to_numpy())
+        return _texts(column.astype(object).where(column.notna(), None))
+
+    def numbers(positions: list[int]) -> Any:
+        block = frame.iloc[:, positions]
+        kinds = set(block.dtypes)
+        if all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in kinds):
+            return sp.coo_matrix(cast(Any, block.sparse).to_coo())
+        plain = all(isinstance(kind, np.dtype) and kind != np.bool_ for kind in kinds)
+        return block.to_numpy() if plain else block.to_numpy(np.float64, na_value=np.nan)
+
+    numeric = [pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
+    # Beside a column of names, an unnamed index of integers is only what sorting or filtering left of the row numbers.
+    has_names = frame.index.inferred_type != "integer" or frame.index.name is not None or all(numeric)
+    is_default = frame.index.equals(pd.RangeIndex(len(frame)))
+    index = [(str(frame.index.name or ""), _texts(frame.index))] if has_names and not is_default else []
+    return _from_columns(len(frame), [str(name) for name in frame.columns], numeric, label, numbers, index)
 
 
-def _column(frame: pl.DataFrame | pd.DataFrame, position: int) -> list[Any]:
-    return frame.to_series(position).to_list() if isinstance(frame, pl.DataFrame) else frame.iloc[:, position].tolist()
+def from_polars(frame: pl.DataFrame) -> Grid:
+    return _from_polars(frame.height, frame.schema, lambda names: frame[names])
 
 
-def _refuse_text(values: list[Any], header: str, rows: "pd.Index[Any]", *, may_annotate: bool) -> None:
-    """A column of mostly numbers is a spoilt part of the matrix, and no annotation."""
-    is_text = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").isna().to_numpy()
-    if not is_text.any():
-        raise InputError(f"column {header!r} is not of a numeric type: convert it to numbers, or drop it")
-    if not may_annotate or is_text.mean() <= 0.5:
-        row = int(is_text.argmax())
-        raise InputError(f"row {rows[row]!r}, column {header!r}: {values[row]!r} is not a number")
+def read_parquet(path: Path) -> Grid:
+    with path.open("rb") as file:  # Polars would take brackets in a path for a pattern
+        schema = pl.Schema(pl.read_parquet_schema(file))
+    lazy = pl.scan_parquet(path, glob=False)
+    height = lazy.select(pl.len()).collect().item()
+    require_memory(100 * height, f"reading {height:,} rows")
+    return _from_polars(height, schema, lambda names: pl.read_parquet(path, columns=_at(schema, names), glob=False))
 
 
-def _to_csr(numbers: pl.DataFrame | pd.DataFrame) -> Matrix:
-    if isinstance(numbers, pd.DataFrame) and all(
-        isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in numbers.dtypes
-    ):
-        return to_csr(sp.coo_matrix(cast(Any, numbers.sparse).to_coo()))
-    step = max(_BLOCK_ENTRIES // numbers.shape[1], 1)
-    blocks = [to_csr(_to_array(numbers, start, start + step)) for start in range(0, len(numbers), step)]
-    return stacked(blocks, numbers.shape[1])
+def _at(schema: pl.Schema, names: list[str]) -> list[int]:
+    positions = {name: position for position, name in enumerate(schema)}
+    return [positions[name] for name in names]
 
 
-def _to_array(numbers: pl.DataFrame | pd.DataFrame, start: int, stop: int) -> Any:
-    """Missing values become NaN."""
-    if isinstance(numbers, pl.DataFrame):
-        block = numbers[start:stop]
+def _from_polars(height: int, schema: pl.Schema, take: Callable[[list[str]], pl.DataFrame]) -> Grid:
+    names = list(schema)
+
+    def numbers(positions: list[int]) -> Any:
+        block = take([names[position] for position in positions])
         plain = all(kind.is_float() or kind.is_integer() for kind in set(block.dtypes))
         return (block if plain else block.cast(pl.Float64)).to_numpy()
-    rows = numbers.iloc[start:stop]
-    plain = all(isinstance(kind, np.dtype) and kind != np.bool_ for kind in set(rows.dtypes))
-    return rows.to_numpy() if plain else rows.to_numpy(np.float64, na_value=np.nan)
+
+    def label(position: int) -> pl.Series:
+        column = take([names[position]]).to_series()
+        return _texts(column) if column.dtype.is_nested() or column.dtype.is_object() else column
+
+    numeric = [kind.is_numeric() or kind == pl.Boolean for kind in schema.dtypes()]
+    are_stand_ins = all(name == f"column_{position}" for position, name in enumerate(names))
+    headers = [str(position) for position in range(len(names))] if are_stand_ins else names
+    return _from_columns(height, headers, numeric, label, numbers, [])
+
+
+def _texts(values: Any) -> pl.Series:
+    return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+
+
+def _from_columns(
+    height: int,
+    headers: list[str],
+    numeric: list[bool],
+    label: Callable[[int], pl.Series],
+    numbers: Callable[[list[int]], Any],
+    index: list[tuple[str, pl.Series]],
+) -> Grid:
+    """Columns of text are labels, as are those at either edge whose headers say so. `numbers` gives the others."""
+    if not height or not headers:
+        raise InputError(f"the table is empty: it has {height:,} rows and {len(headers):,} columns")
+    in_matrix = list(numeric)
+    for edge in (range(len(headers)), reversed(range(len(headers)))):
+        for position in edge:
+            if numeric[position] and not is_label(headers[position]):
+                break
+            in_matrix[position] = False
+    beside = [position for position, inside in enumerate(in_matrix) if not inside]
+    # pandas stores its index as the last column of a Parquet file.
+    beside.sort(key=lambda position: (headers[position] != _PANDAS_INDEX, not names_rows(headers[position])))
+    labels = index + [(headers[position], label(position)) for position in beside]
+    for place, (header, column) in enumerate(labels[len(index) :], len(index)):
+        if not is_label(header) and (place or beside[0]):
+            _refuse_spoilt(header, column)
+    inside = [position for position, inside in enumerate(in_matrix) if inside]
+    if not inside:
+        raise InputError("the table has no columns of numbers")
+    step = max(_BLOCK_ENTRIES // height, 1)
+    blocks = (to_csr(numbers(inside[start : start + step]).T) for start in range(0, len(inside), step))
+    return from_table(stacked(blocks, height).T.tocsr(), labels, [headers[position] for position in inside])
+
+
+def _refuse_spoilt(header: str, column: pl.Series) -> None:
+    """A column that is half numbers or more is a part of the matrix that something has spoilt, and no annotation."""
+    if column.dtype == pl.Null or column.null_count() == len(column):
+        raise InputError(f"column {header!r} holds no values")
+    is_text = column.cast(pl.String).str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False).is_null()
+    if not is_text.any():
+        raise InputError(f"column {header!r} holds numbers, but not in a numeric type: convert it, or drop it")
+    if 2 * is_text.sum() <= len(column):
+        row = int(is_text.arg_max() or 0)
+        raise InputError(f"row {row + 1:,}, column {header!r}: {column[row]!r} is not a number")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ import polars as pl
 
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, is_path, reading
+from cellgaps.io.lists import read_cell_table, read_gene_list, read_gmt
 from cellgaps.io.names import are_real, as_names, positions, some
 
 CellValues: TypeAlias = (
@@ -63,7 +63,8 @@ def _from_file(source: FilePath, obs: pd.DataFrame, what: str) -> pd.DataFrame:
     if not _is_file(file):
         raise InputError(f"{what}={str(source)!r} is neither a file nor a column of obs ({some(obs.columns, 30)})")
     with reading(file) as path:
-        table = _joined(pd.read_csv(path, sep=None, engine="python"), obs, what)
+        table = read_cell_table(path, obs.index)
+        table = table.iloc[positions(table.index, len(table), obs.index, what, "cell")].set_axis(obs.index)
         if column is not None and column not in table.columns:
             raise InputError(f"there is no column {column!r}; the columns are: {some(table.columns, 30)}")
         return table if column is None else table[[column]]
@@ -100,7 +101,7 @@ def gene_mask(selection: "GeneSelection | None", var: pd.DataFrame, what: str) -
         if not _is_file(selection):
             raise InputError(f"{what}={str(selection)!r} is no gene, file or column of var ({some(var.columns, 30)})")
         with reading(selection) as path:
-            chosen = path.read_text().split()
+            chosen = read_gene_list(path, var.index)
     if not isinstance(chosen, Iterable):
         raise InputError(f"{what} must be a column of var, a boolean mask or gene names, not {selection!r}")
     items = list(chosen)
@@ -123,7 +124,7 @@ def gene_sets(source: GeneSets) -> dict[str, list[str]]:
     """The distinct genes of each set, from a GMT file or a dict."""
     if is_path(source):
         with reading(source) as path:
-            return gene_sets(_read_gmt(path))
+            return gene_sets(read_gmt(path))
     if not isinstance(source, Mapping):
         raise InputError(f"gene sets must be a GMT file or a dict of lists of genes, not {type(source).__name__}")
     if not source:
@@ -132,7 +133,3 @@ def gene_sets(source: GeneSets) -> dict[str, list[str]]:
         if isinstance(genes, str) or not isinstance(genes, Iterable):
             raise InputError(f"the gene set {name!r} must be a list of genes, not {genes!r}")
     return {str(name): list(dict.fromkeys(map(str, genes))) for name, genes in source.items()}
-
-
-def _read_gmt(path: Path) -> dict[str, list[str]]:
-    return {fields[0]: fields[2:] for fields in (line.split("\t") for line in path.read_text().splitlines())}

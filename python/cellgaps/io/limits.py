@@ -11,7 +11,7 @@ from cellgaps.errors import InputError
 
 MAX_CELLS = 200_000_000
 MAX_GENES = 10_000_000
-MAX_LINE_BYTES = 256 * 2**20
+MAX_LINE_LENGTH = 2**26
 
 _CGROUP_OF_PROCESS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")

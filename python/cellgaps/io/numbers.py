@@ -9,11 +9,11 @@ import pandas as pd
 
 from cellgaps.errors import InputError
 from cellgaps.io.annotated import matrix_of
-from cellgaps.io.files import is_path, reading, suffix_of
-from cellgaps.io.frames import Grid
+from cellgaps.io.files import is_path, reading
+from cellgaps.io.grid import Grid
 from cellgaps.io.limits import require_memory
 from cellgaps.io.names import Names, positions
-from cellgaps.io.read import grid_in_memory, open_data, read_grid
+from cellgaps.io.read import as_anndata, grid_in_memory, is_container, read_grid
 
 
 def number_table(source: Any, what: str) -> pd.DataFrame:
@@ -45,9 +45,9 @@ def _grid(source: Any, what: str) -> tuple[Grid, bool]:
     try:
         if is_path(source):
             with reading(source) as path:
-                if suffix_of(path) != ".h5ad":
-                    return read_grid(path), True
-                source, _ = open_data(path)
+                if not is_container(path):
+                    return read_grid(path, any_value=True), True
+                source = as_anndata(path)
         if isinstance(source, anndata.AnnData):
             return Grid(matrix_of(source, None), source.obs, source.var), False
         return grid_in_memory(source), False

@@ -1,6 +1,8 @@
-"""Reads an expression matrix from a file."""
+"""Reads an expression matrix from a file of any format, or takes one from memory."""
 
 import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,46 +12,192 @@ import pandas as pd
 import polars as pl
 
 from cellgaps.errors import InputError
-from cellgaps.io.annotated import matrix_of
-from cellgaps.io.files import FilePath, reading, suffix_of
-from cellgaps.io.frames import Grid, from_frame
+from cellgaps.io import containers, tenx
+from cellgaps.io.annotated import annotations_of, layers_of, matrix_of
+from cellgaps.io.decimals import Mark
+from cellgaps.io.delimited import read_delimited, read_gct
+from cellgaps.io.excel import sheet_as_text
+from cellgaps.io.files import FilePath, is_zarr, reading, suffix_of
+from cellgaps.io.frames import from_pandas, from_polars, read_parquet
+from cellgaps.io.grid import Grid
 from cellgaps.io.limits import check_shape
+from cellgaps.io.names import Side
 from cellgaps.io.sparse import Matrix, to_csr
+from cellgaps.io.text import Block, read_blocks
+from cellgaps.options import one_of
 
 log = logging.getLogger("cellgaps")
 
+_HDF5 = (".h5ad", ".h5", ".hdf5", ".loom")
+_SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_UNREAD = {
+    (".rds", ".rdata", ".rda", ".robj", ".qs", ".h5seurat"): "write the counts from R as a 10x folder, .h5ad or CSV",
+    (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"): "unpack it first",
+    (".npy", ".npz", ".mat", ".pkl", ".pickle", ".feather", ".h5mu"): "load the matrix in Python, and pass that",
+}
 
-def read(path: FilePath, *, layer: str | None = None) -> anndata.AnnData:
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """See `read`."""
+
+    cells: Side | None = None
+    genome: str | None = None
+    feature_type: str | None = None
+    sheet: str | None = None
+    decimal: Mark | None = None
+
+    def __post_init__(self) -> None:
+        if self.cells is not None:
+            one_of("cells", self.cells, ("rows", "columns"))
+        if self.decimal is not None:
+            one_of("decimal", self.decimal, (".", ","))
+
+    def allow(self, kind: str, *names: str) -> None:
+        for option in fields(self):
+            if option.name not in names and (value := getattr(self, option.name)) is not None:
+                raise InputError(f"{option.name}={value!r} does not apply to {kind}")
+
+
+DEFAULTS = ReadOptions()
+
+
+def read(
+    path: FilePath,
+    *,
+    layer: str | None = None,
+    cells: Side | None = None,
+    genome: str | None = None,
+    feature_type: str | None = None,
+    sheet: str | None = None,
+    decimal: Mark | None = None,
+) -> anndata.AnnData:
+    """Reads an expression matrix as an AnnData of cells x genes, whose X is CSR float32.
+
+    Args:
+        path: A 10x folder or .h5 file; .h5ad, .zarr or .loom; .mtx, .gct, .parquet or a spreadsheet; or a text table.
+        layer: The layer of an AnnData or Loom file to take as X. "raw" takes `.raw`.
+        cells: Whether the cells of a table or .mtx file are its "rows" or its "columns". By default they are its
+            columns, unless the names plainly say otherwise.
+        genome: Which genome to take from 10x data that has several, or "all".
+        feature_type: Which rows to take from 10x data: by default "Gene Expression"; another type, or "all".
+        sheet: Which sheet to take from a workbook that has several.
+        decimal: "." or ",", for a text table in which a mark may either be decimal or group thousands.
+
+    Raises:
+        InputError: If the file is ambiguous or wrong, or an option does not apply to its format.
+    """
+    options = ReadOptions(cells, genome, feature_type, sheet, decimal)
     with reading(path) as source:
-        data, layer = open_data(source, layer=layer)
-        data.X = matrix_of(data, layer).astype(np.float32)
+        data = as_anndata(source, layer, options)
+        matrix = matrix_of(data, layer)
+        data = annotations_of(data, layer)
+        with np.errstate(over="ignore"):
+            data.X = matrix if matrix.dtype == np.float32 else to_csr(matrix.astype(np.float32))
+    report_size(matrix, source)
     return data
 
 
-def read_grid(path: Path) -> Grid:
-    return from_frame(pl.read_csv(path, separator="," if suffix_of(path) == ".csv" else "\t", infer_schema_length=None))
-
-
-def open_data(data: Any, *, layer: str | None = None) -> tuple[anndata.AnnData, str | None]:
-    """Any input as an AnnData, unchecked, and the layer that is still to be chosen from it."""
-    if isinstance(data, Path):
-        if suffix_of(data) == ".h5ad":
-            return anndata.read_h5ad(data), layer
-        grid = read_grid(data)
-        return grid.to_anndata(grid.side_of_cells() or "columns"), layer
+def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAULTS) -> anndata.AnnData:
+    """Any input as an AnnData, with its values unchecked and its `layer` not yet taken."""
     if isinstance(data, anndata.AnnData):
-        return data, layer
-    if layer is not None:
-        raise InputError(f"layer={layer!r} needs an AnnData, but the data is a {type(data).__name__}")
+        options.allow("an AnnData")
+        return data
+    opened = _open_file(data, options) if isinstance(data, Path) else _open_in_memory(data, options)
+    if layer is not None and not layers_of(opened) and opened.raw is None:
+        raise InputError(f"there is no layer {layer!r}: the data has no layers")
+    return opened
+
+
+def open_data(data: Any) -> tuple[anndata.AnnData, None]:
+    return as_anndata(data), None
+
+
+def is_container(path: Path) -> bool:
+    """Whether the format says which way the matrix lies."""
+    return path.is_dir() or suffix_of(path) in _HDF5
+
+
+def _open_file(path: Path, options: ReadOptions) -> anndata.AnnData:
+    if is_zarr(path):
+        options.allow("an AnnData file")
+        return containers.read_zarr(path)
+    if path.is_dir() or suffix_of(path) == ".mtx":
+        options.allow("10x or Matrix Market data", "cells", "genome", "feature_type")
+        matrix, genome = tenx.find_matrix(path, options.genome) if path.is_dir() else (path, options.genome)
+        return tenx.select_features(tenx.read_market(matrix, options.cells), genome, options.feature_type)
+    if suffix_of(path) in _HDF5:
+        return _open_hdf5(path, options)
+    grid = read_grid(path, options)
+    return grid.to_anndata(options.cells or grid.side_of_cells() or "columns")
+
+
+def _open_hdf5(path: Path, options: ReadOptions) -> anndata.AnnData:
+    with containers.open_hdf5(path) as file:
+        if "obs" in file:
+            options.allow("an AnnData file")
+            return containers.read_h5ad(file)
+        if "row_attrs" in file:
+            options.allow("a Loom file")
+            return containers.read_loom(file)
+        options.allow("a 10x .h5 file", "genome", "feature_type")
+        return tenx.select_features(*tenx.read_h5(file, options.genome), options.feature_type)
+
+
+def read_grid(path: Path, options: ReadOptions = DEFAULTS, *, any_value: bool = False) -> Grid:
+    """A table file as it is laid out. With `any_value`, text is read as float64, and may hold infinity."""
+    suffix = suffix_of(path)
+    for suffixes, advice in _UNREAD.items():
+        if suffix in suffixes:
+            raise InputError(f"{suffix} files cannot be read: {advice}")
+    if suffix == ".mtx":
+        return tenx.read_market(path, any_value=any_value)
+    if suffix in (".parquet", ".pq"):
+        options.allow("a Parquet file", "cells")
+        return _without_gaps(read_parquet(path))
+    if suffix == ".gct":
+        options.allow("a GCT file", "cells", "decimal")
+        return read_gct(path, options.decimal, any_value=any_value)
+    return read_delimited(text_of(path, options), options.decimal, any_value=any_value)
+
+
+def text_of(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Block]:
+    """The blocks of a text table or a spreadsheet."""
+    with path.open("rb") as file:
+        is_workbook = path.is_file() and file.read(2) in (b"PK", b"\xd0\xcf")  # many an .xls file is plain text
+    if suffix_of(path) in _SHEETS and (is_workbook or suffix_of(path) != ".xls"):
+        options.allow("a spreadsheet", "cells", "decimal", "sheet")
+        return sheet_as_text(path, options.sheet)
+    options.allow("a text table", "cells", "decimal")
+    return read_blocks(path)
+
+
+def _without_gaps(grid: Grid) -> Grid:
+    if np.isnan(grid.values.data).any():
+        entries = grid.values.tocoo()
+        gap = np.isnan(entries.data).argmax()
+        row, column = grid.rows.index[entries.row[gap]], grid.columns.index[entries.col[gap]]
+        raise InputError(f"row {row!r}, column {column!r}: the value is missing")
+    return grid
+
+
+def _open_in_memory(data: Any, options: ReadOptions) -> anndata.AnnData:
+    options.allow("data in memory")
     grid = grid_in_memory(data)
+    if grid.is_long:
+        return grid.to_anndata(grid.side_of_cells() or "columns")
     if grid.side_of_cells() == "columns":
         raise InputError("by its names this frame has genes in rows, but in memory cells are rows: transpose it")
-    return grid.to_anndata("rows"), None
+    return grid.to_anndata("rows")
 
 
 def grid_in_memory(data: Any) -> Grid:
-    if isinstance(data, pl.DataFrame | pd.DataFrame):
-        return from_frame(data)
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if isinstance(data, pl.DataFrame):
+        return from_polars(data)
+    if isinstance(data, pd.DataFrame):
+        return from_pandas(data)
     if isinstance(data, list | tuple):
         try:
             data = np.array(data)
@@ -63,4 +211,4 @@ def grid_in_memory(data: Any) -> Grid:
 
 
 def report_size(matrix: Matrix, source: Path | None) -> None:
-    log.info("%s%s cells x %s genes", f"{source}: " if source else "", f"{matrix.shape[0]:,}", f"{matrix.shape[1]:,}")
+    log.info("%s%d cells x %d genes", f"{source}: " if source else "", *matrix.shape)

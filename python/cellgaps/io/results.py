@@ -1,40 +1,72 @@
 """Results are stored as ordinary .h5ad files, marked with their kind and format version in `uns["cellgaps"]`."""
 
-import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar, overload
 
 import anndata
 
 import cellgaps
 from cellgaps.errors import InputError
+from cellgaps.io.containers import open_hdf5, read_h5ad
+from cellgaps.io.files import FilePath, reading
 from cellgaps.io.output import atomic_output, check_output
+from cellgaps.io.storable import write_anndata
+
+if TYPE_CHECKING:
+    from cellgaps import Factorization, Imputation
+
+Result = TypeVar("Result", bound="Factorization | Imputation")
 
 FORMAT_VERSION = 1
 
-
-def save_result(result: anndata.AnnData, kind: str, path: str | os.PathLike[str], source: Path | None) -> None:
-    """Writes what a result's `to_anndata` gave. `kind` is the name of the result's class."""
-    path = check_save(path, source)
-    result.uns["cellgaps"] = {"kind": kind, "format_version": FORMAT_VERSION, "version": cellgaps.__version__}
-    with atomic_output(path) as draft:
-        result.write_h5ad(draft)
+_MARK = "cellgaps"
+_KINDS = ("Factorization", "Imputation")
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Opens a result that `save` wrote."""
-    stored = anndata.read_h5ad(path)
-    mark = stored.uns.get("cellgaps", {})
-    if mark.get("kind") not in ("Factorization", "Imputation"):
-        raise InputError(f"{path} holds no cellgaps result")
-    if mark["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer cellgaps ({mark['version']}): upgrade to open it")
-    return getattr(cellgaps, mark["kind"]).from_anndata(stored)
-
-
-def check_save(path: str | os.PathLike[str], *inputs: Path | None) -> Path:
+def check_save(path: FilePath, *inputs: Path | None) -> Path:
     """Refuses, before any long work, a destination that `save_result` would refuse."""
     path = check_output(path, *inputs)
     if path.suffix.lower() != ".h5ad":
         raise InputError(f"cannot save to {path}: a result's name must end in .h5ad")
     return path
+
+
+def save_result(result: anndata.AnnData, kind: str, path: FilePath, source: Path | None) -> None:
+    """Writes what a result's `to_anndata` gave. `kind` is the name of the result's class."""
+    path = check_save(path, source)
+    result.uns[_MARK] = {"kind": kind, "format_version": FORMAT_VERSION, "version": cellgaps.__version__}
+    with atomic_output(path) as draft:
+        write_anndata(result, draft)
+
+
+@overload
+def load(path: FilePath) -> "Factorization | Imputation": ...
+@overload
+def load(path: FilePath, kind: type[Result]) -> Result: ...
+def load(path: FilePath, kind: type | None = None) -> "Factorization | Imputation":
+    """Opens a result that `save` wrote, or the folder that R CoGAPS's `toCSV` writes.
+
+    With `kind`, which is `Factorization` or `Imputation`, a result of the other kind is refused.
+    """
+    with reading(path) as source:
+        result = _load_h5ad(source)
+        if kind is not None and not isinstance(result, kind):
+            raise InputError(f"it holds the wrong kind of result: {type(result).__name__}, not {kind.__name__}")
+        return result
+
+
+def _load_h5ad(path: Path) -> "Factorization | Imputation":
+    with open_hdf5(path) as file:
+        mark = anndata.io.read_elem(file["uns"][_MARK]) if f"uns/{_MARK}" in file else None
+        if not isinstance(mark, Mapping) or "format_version" not in mark:
+            raise InputError("it holds no cellgaps result. For an expression matrix, use `read`.")
+        if mark["format_version"] > FORMAT_VERSION or mark["kind"] not in _KINDS:
+            raise InputError(f"it was written by a newer cellgaps ({mark.get('version')}): upgrade to open it")
+        stored = read_h5ad(file)
+    del stored.uns[_MARK]
+    kind: type[Factorization | Imputation] = getattr(cellgaps, mark["kind"])
+    try:
+        return kind.from_anndata(stored)
+    except KeyError as error:
+        raise InputError(f"the result lacks its {error}: another program may have rewritten the file") from error

@@ -1,6 +1,6 @@
 """Any matrix as canonical CSR, without changing the original or making it dense."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from cellgaps.io.limits import require_memory
 Matrix: TypeAlias = "sp.csr_matrix[Any]"
 
 _BLOCK_ENTRIES = 2**20
+_SPARSE_BLOCK_ENTRIES = 2**25  # most of them zeros
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -26,35 +27,58 @@ def to_csr(matrix: Any) -> Matrix:
         raise InputError(f"the matrix must have two dimensions, cells x genes, not the shape {tuple(matrix.shape)}")
     if np.dtype(matrix.dtype).kind not in "biuf":
         raise InputError(f"the matrix must hold real numbers, not values of type {matrix.dtype}")
-    if hasattr(matrix, "to_memory"):
-        matrix = matrix.to_memory()
     if sp.issparse(matrix):
         return _from_sparse(matrix)
-    return stacked([_from_block(block) for block in _row_blocks(matrix)], matrix.shape[1])
-
-
-def stacked(blocks: list[Matrix], n_columns: int) -> Matrix:
-    if len(blocks) <= 1:
-        return blocks[0] if blocks else sp.csr_matrix(np.zeros((0, n_columns), np.float32))
-    require_memory(sum(block.data.nbytes + block.indices.nbytes for block in blocks), "holding the matrix")
-    return sp.csr_matrix(sp.vstack(blocks, format="csr"))
-
-
-def _row_blocks(matrix: Any) -> Iterator[Any]:
     n_rows, n_columns = matrix.shape
+    if _is_stored_by_column(matrix):
+        return stacked((_from_block(matrix[:, span]).T.tocsr() for span in _spans(matrix, 1)), n_rows).T.tocsr()
+    return stacked((_from_block(matrix[span]) for span in _spans(matrix, 0)), n_columns)
+
+
+def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
+    """The blocks, one below another. Each is copied as it comes, so that the matrix is never in memory twice."""
+    values: npt.NDArray[Any] = np.empty(0, np.float32)
+    columns = np.empty(0, np.int32)
+    offsets, filled = [np.zeros(1, np.int64)], 0
+    for block in blocks:
+        end = filled + block.nnz
+        values = values.astype(np.result_type(values, block.dtype), copy=False)
+        if end > len(values):
+            size = max(end, len(values) * 9 // 8)
+            require_memory((size - len(values)) * (values.itemsize + columns.itemsize), "holding more of the matrix")
+            values.resize(size, refcheck=False)
+            columns.resize(size, refcheck=False)
+        values[filled:end], columns[filled:end] = block.data, block.indices
+        offsets.append(block.indptr[1:] + np.int64(filled))
+        filled = end
+    values.resize(filled, refcheck=False)
+    columns.resize(filled, refcheck=False)
+    starts = np.concatenate(offsets)
+    return sp.csr_matrix((values, columns, starts), shape=(len(starts) - 1, n_columns))
+
+
+def _is_stored_by_column(matrix: Any) -> bool:
     if hasattr(matrix, "dask"):
-        for start, stop in pairwise(accumulate(matrix.chunks[0], initial=0)):
-            yield matrix[start:stop].compute()
-        return
+        return bool(matrix.numblocks[0] < matrix.numblocks[1])
+    return getattr(matrix, "format", None) == "csc"
+
+
+def _spans(matrix: Any, axis: int) -> list[slice]:
+    """Runs of rows or of columns, each of which is small enough to hold as it is stored."""
+    if hasattr(matrix, "dask"):
+        return [slice(start, stop) for start, stop in pairwise(accumulate(matrix.chunks[axis], initial=0))]
+    length, width = matrix.shape[axis], max(matrix.shape[1 - axis], 1)
+    entries = _SPARSE_BLOCK_ENTRIES if hasattr(matrix, "format") else _BLOCK_ENTRIES
     chunk = (getattr(matrix, "chunks", None) or (1,))[0]  # a compressed chunk is best decoded once
-    step = max(_BLOCK_ENTRIES // max(n_columns, 1) // chunk, 1) * chunk
+    step = max(entries // width // chunk, 1) * chunk
     if chunk > 1:
-        require_memory(min(step, n_rows) * n_columns * (matrix.dtype.itemsize + 1), "reading a chunk of the matrix")
-    for start in range(0, n_rows, step):
-        yield matrix[start : start + step]
+        require_memory(min(step, length) * width * (matrix.dtype.itemsize + 1), "reading a chunk of the matrix")
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def _from_block(block: Any) -> Matrix:
+    if hasattr(block, "dask"):
+        block = block.compute()
     if sp.issparse(block):
         return _from_sparse(block)
     if np.ma.is_masked(block):

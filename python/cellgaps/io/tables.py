@@ -7,10 +7,11 @@ import polars.selectors as cs
 
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, suffix_of
-from cellgaps.io.output import atomic_output, check_output
+from cellgaps.io.output import atomic_output, check_output, open_output
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 
+_ROWS_AT_ONCE = 2**18
 # Spreadsheets run a field that starts like this as a formula, unless an apostrophe comes first. Names that already
 # have apostrophes there get one more, so that reading can always take one off.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -35,12 +36,10 @@ def write_table(table: pl.DataFrame, path: FilePath, *inputs: Path | None) -> No
             table.write_parquet(draft)
         else:
             flat = table.with_columns(cs.list().cast(pl.List(pl.String)).list.join(";"))
-            spreadsheet_safe(flat).write_csv(
-                draft,
-                separator=SEPARATORS[suffix_of(path)],
-                compression="gzip" if path.suffix.lower() == ".gz" else "uncompressed",
-                check_extension=False,
-            )
+            with open_output(draft) as file:
+                for start in range(0, max(len(flat), 1), _ROWS_AT_ONCE):
+                    part = spreadsheet_safe(flat.slice(start, _ROWS_AT_ONCE))
+                    file.write(part.write_csv(include_header=not start, separator=SEPARATORS[suffix_of(path)]).encode())
 
 
 def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:

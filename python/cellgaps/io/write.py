@@ -1,32 +1,144 @@
 """Writes an expression matrix, in the format that the file's name says."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+import anndata
+import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from cellgaps.errors import InputError
-from cellgaps.io.annotated import matrix_of
-from cellgaps.io.files import FilePath, suffix_of
-from cellgaps.io.output import atomic_output, check_output
-from cellgaps.io.read import open_data
-from cellgaps.io.tables import SEPARATORS, write_table
+from cellgaps.io import parts
+from cellgaps.io.annotated import annotations_of, fresh_copy, matrix_of
+from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading, suffix_of
+from cellgaps.io.market import write_market
+from cellgaps.io.names import Names, Side, as_names, made_unique
+from cellgaps.io.output import atomic_output, check_output, open_output
+from cellgaps.io.read import as_anndata
+from cellgaps.io.sparse import Matrix
+from cellgaps.io.storable import write_anndata
+from cellgaps.io.tables import SEPARATORS, escaped, spreadsheet_safe
+from cellgaps.io.tenx import GENE_EXPRESSION
+from cellgaps.options import one_of
+
+_ANNDATA = (".h5ad", ".zarr")
+_TEXT_BLOCK_ENTRIES = 2**21
+_PARQUET_BLOCK_ENTRIES = 2**25
 
 
 def check_write(path: FilePath, *inputs: Path | None) -> Path:
-    """Refuses, before any long work, a destination that `write` would refuse, or that is one of the `inputs`."""
-    path = check_output(path, *inputs)
-    if suffix_of(path) not in (".h5ad", ".parquet", ".mtx", *SEPARATORS):
-        raise InputError(f"cannot write {path}: the name must end in .h5ad, .csv, .tsv, .txt, .parquet or .mtx")
+    """Refuses, before any long work, a destination that `write` would refuse, or that is part of the `inputs`."""
+    is_store = is_path(path) and as_path(path).suffix.lower() == ".zarr"
+    path = check_output(path, *inputs, folder=is_store)
+    if path.suffix.lower() not in (*_ANNDATA, ".parquet") and suffix_of(path) not in (".mtx", *SEPARATORS):
+        raise InputError(
+            f"cannot write {path}: the name must end in .h5ad, .zarr or .parquet, or in .csv, .tsv, .txt or .mtx"
+            " with or without .gz"
+        )
+    if is_store and path.exists() and not is_zarr(path) and any(path.iterdir()):
+        raise InputError(f"cannot write {path}: it is a folder with other files in it")
+    for companion in _companions(path) if suffix_of(path) == ".mtx" else ():
+        check_output(companion, *inputs)
     return path
 
 
-def write(data: Any, path: FilePath) -> None:
-    path = check_write(path)
-    data, _ = open_data(data)
-    if suffix_of(path) == ".h5ad":
+def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
+    """Writes a matrix with its names. The file appears whole or not at all.
+
+    Args:
+        data: An AnnData, array, sparse matrix or frame with cells in rows, or the path of a file to convert.
+        path: Its suffix gives the format. .h5ad and .zarr keep all annotations. .csv, .tsv, .txt and .parquet are
+            tables. .mtx gets two files of names beside it, as in a 10x folder. Text is gzipped if .gz follows.
+        cells: Whether the cells of a table are its "rows" or, by default, its "columns".
+    """
+    with reading(data) if is_path(data) else nullcontext() as source:
+        path = check_write(path, source or getattr(data, "filename", None))
+        annotated = as_anndata(source or data)
+    suffix = suffix_of(path)
+    if cells is not None and one_of("cells", cells, ("rows", "columns")) and suffix in (*_ANNDATA, ".mtx"):
+        raise InputError(f"cells={cells!r} does not apply to a {suffix} file")
+    if suffix in _ANNDATA:
+        if annotated.isbacked:
+            annotated = fresh_copy(annotations_of(annotated, None), matrix_of(annotated, None), layers=True)
         with atomic_output(path) as draft:
-            data.write_h5ad(draft)
-    else:
-        table = pl.DataFrame(matrix_of(data, None).T.toarray(), schema=list(data.obs_names), orient="row")
-        write_table(table.insert_column(0, pl.Series("gene", list(data.var_names))), path)
+            write_anndata(annotated, draft)
+        return
+    matrix, annotations = matrix_of(annotated, None), annotations_of(annotated, None)
+    if suffix == ".mtx":
+        _write_10x(matrix, annotations, path)
+        return
+    corner, rows, columns = "cell", annotations.obs_names, annotations.var_names
+    if cells != "rows":
+        corner, rows, columns, matrix = "gene", columns, rows, matrix.T.tocsr()
+    with atomic_output(path) as draft:
+        (_write_parquet if suffix == ".parquet" else _write_text)(matrix, corner, rows, columns, draft)
+
+
+def _write_text(matrix: Matrix, corner: str, rows: Names, columns: Names, path: Path) -> None:
+    separator = SEPARATORS[suffix_of(path)]
+    names = _fields(rows, separator)
+    with open_output(path) as file:
+        file.write((separator.join([corner, *_fields(columns, separator)]) + "\n").encode())
+        for start, block in _row_blocks(matrix, _TEXT_BLOCK_ENTRIES):
+            # Only the values that are not zero are formatted. Each entry then picks its text.
+            texts = pl.concat([pl.Series(["0"]), pl.Series(block.data).cast(pl.String).str.strip_suffix(".0")])
+            picks = type(block)(
+                (np.arange(1, block.nnz + 1, dtype=np.uint32), block.indices, block.indptr), block.shape
+            )
+            lines = texts.rechunk().gather(picks.toarray().ravel()).reshape(block.shape).arr.join(separator)
+            table = pl.DataFrame({"name": names.slice(start, len(lines)), "values": lines})
+            file.write(table.write_csv(include_header=False, separator=separator, quote_style="never").encode())
+
+
+def _fields(names: Names, separator: str) -> pl.Series:
+    texts = escaped(pl.Series(list(names), dtype=pl.String))
+    quoted = '"' + texts.str.replace_all('"', '""', literal=True) + '"'
+    return quoted.zip_with(texts.str.contains(f'["\r\n\t;{separator}]'), texts)
+
+
+def _write_parquet(matrix: Matrix, corner: str, rows: Names, columns: Names, path: Path) -> None:
+    *headers, corner = made_unique(as_names([*columns, corner]), "column")
+    kind = pl.Float32() if matrix.dtype == np.float32 else pl.Float64()
+
+    def batches(*_: object) -> Iterator[pl.DataFrame]:
+        for start, block in _row_blocks(matrix, _PARQUET_BLOCK_ENTRIES):
+            table = pl.DataFrame(block.toarray(order="F"), schema=headers, orient="row")
+            yield table.insert_column(0, pl.Series(corner, list(rows[start : start + len(table)]), pl.String))
+
+    source = register_io_source(batches, schema={corner: pl.String()} | dict.fromkeys(headers, kind))
+    with path.open("wb") as file:
+        source.sink_parquet(file, statistics=False, row_group_size=_rows_per_block(matrix, _PARQUET_BLOCK_ENTRIES))
+
+
+def _rows_per_block(matrix: Matrix, entries: int) -> int:
+    if 0 in matrix.shape:
+        raise InputError(f"a table cannot hold an empty matrix, of the shape {matrix.shape}")
+    return max(entries // matrix.shape[1], 1)
+
+
+def _row_blocks(matrix: Matrix, entries: int) -> Iterator[tuple[int, Matrix]]:
+    step = _rows_per_block(matrix, entries)
+    for start in range(0, matrix.shape[0], step):
+        yield start, matrix[start : start + step]
+
+
+def _companions(matrix: Path) -> list[Path]:
+    """`matrix.mtx.gz` gets the names that a 10x folder has."""
+    ending = ".tsv.gz" if matrix.suffix.lower() == ".gz" else ".tsv"
+    return [matrix.with_name(parts.prefixes(matrix)[0] + word + ending) for word in (parts.CELLS[0], parts.GENES[0])]
+
+
+def _write_10x(matrix: Matrix, annotations: anndata.AnnData, path: Path) -> None:
+    genes = as_names(annotations.var_names)
+    ids = as_names(annotations.var.get("gene_ids", genes))
+    types = as_names(annotations.var.get("feature_types", [GENE_EXPRESSION] * len(genes)))
+    tables = ([as_names(annotations.obs_names)], [ids, genes, types])
+    with ExitStack() as drafts:  # none is put in place until all are written
+        write_market(matrix, drafts.enter_context(atomic_output(path)))
+        for companion, columns in zip(_companions(path), tables, strict=True):
+            table = spreadsheet_safe(pl.DataFrame([list(column) for column in columns], orient="col"))
+            with open_output(drafts.enter_context(atomic_output(companion))) as file:
+                file.write(table.write_csv(include_header=False, separator="\t").encode())

@@ -1,0 +1,103 @@
+"""Fields of text as numbers, with a point or a comma as their decimal mark."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+
+from cellgaps.errors import InputError
+
+Mark: TypeAlias = Literal[".", ","]
+Place: TypeAlias = Callable[[int], str]
+
+_NUMBER = re.compile(r"[+-]?(\d{1,3}([,.\s']\d{3})+([.,]\d+)?|(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.I)
+_MISSING = re.compile(r"|-|\.|\?|na|n/a|nan|null|none|<na>|#[a-z/0]+[!?]?", re.I)
+# A mark that cannot be grouping thousands: three digits do not follow it, or a lone zero or four digits precede it.
+_PLAINLY_DECIMAL = {
+    mark: re.compile(rf"[{mark}](?:(?!\d{{3}}[^\S\n]*$)|(?<!\d.)|(?<=0.)(?<!\d..)|(?<=\d{{4}}.))", re.M)
+    for mark in ".,"
+}
+_GROUPED = {
+    mark: re.compile(rf"^ *[+-]?[1-9]\d{{0,2}}(?:[{grouping} \u00a0\u202f']\d{{3}})+(?=[{mark}]\d+ *$| *$)", re.M)
+    for mark, grouping in (".,", ",.")
+}
+_ADVICE = "Give decimal='.' or decimal=',' (--decimal), and the other mark is taken to group thousands."
+
+
+def is_number(field: str) -> bool:
+    return _NUMBER.fullmatch(field.strip()) is not None
+
+
+def is_text(field: str) -> bool:
+    """Neither a number nor the sign of a missing one."""
+    return not is_number(field) and _MISSING.fullmatch(field.strip()) is None
+
+
+class NumberParser:
+    """Parses the numbers of one file, and makes sure that its decimal mark is beyond doubt.
+
+    Expression values are float32 and finite. With `any_value` they are float64, and may be infinite.
+    """
+
+    def __init__(self, decimal: Mark | None, separator: str, *, any_value: bool) -> None:
+        self._decimal = decimal
+        self._any_value = any_value
+        self._dtype = pl.Float64 if any_value else pl.Float32
+        self._first_seen: dict[str, str] = {}
+        # Semicolons come from locales in which a point groups thousands.
+        self._proved: set[str] = set() if separator == ";" else {"."}
+
+    def parse(self, fields: str, count: int, place: Place) -> npt.NDArray[np.floating[Any]]:
+        """`fields` holds `count` of them, one to a line, and `place` says where the nth came from."""
+        values = self._to_floats(self._with_points(fields, place), count)
+        usable = ~np.isnan(values) if self._any_value else np.isfinite(values)
+        if not usable.all():
+            index = int(usable.argmin())
+            field = fields.split("\n", index + 1)[index].strip()
+            raise InputError(f"{place(index)}: {self._cause(field, values[index])}")
+        return values
+
+    def finish(self) -> None:
+        if len(self._first_seen) > 1:
+            point, comma = self._first_seen["."], self._first_seen[","]
+            raise InputError(f"the numbers have both points ({point}) and commas ({comma}). {_ADVICE}")
+        for mark, first in self._first_seen.items():
+            if mark not in self._proved:
+                raise InputError(f"{first}: in all such numbers, {mark!r} may mark decimals or thousands. {_ADVICE}")
+
+    def _with_points(self, fields: str, place: Place) -> str:
+        if self._decimal:
+            if any(sign in fields for sign in (",.".replace(self._decimal, "") + " \u00a0\u202f'")):
+                fields = _GROUPED[self._decimal].sub(lambda match: re.sub(r"[^\d-]", "", match[0]), fields)
+            return fields if self._decimal == "." else fields.replace(".", "?").replace(",", ".")
+        for mark in ".,":
+            if mark not in self._first_seen and (position := fields.find(mark)) >= 0:
+                field = fields[fields.rfind("\n", 0, position) + 1 :].partition("\n")[0]
+                self._first_seen[mark] = place(fields.count("\n", 0, position)) + f" has {field.strip()[:40]!r}"
+            if mark in self._first_seen and mark not in self._proved and _PLAINLY_DECIMAL[mark].search(fields):
+                self._proved.add(mark)
+        return fields.replace(",", ".")
+
+    def _to_floats(self, fields: str, count: int) -> npt.NDArray[np.floating[Any]]:
+        """NaN for what is no number."""
+        # Polars is several times faster on one long column than on many short ones.
+        with suppress(pl.exceptions.PolarsError, OSError):
+            table = pl.read_csv(fields.encode(), has_header=False, quote_char=None, schema={"": self._dtype})
+            if table.height == count:
+                return table.to_series().to_numpy()
+        texts = pl.Series([fields]).str.split("\n").explode()
+        return texts.str.strip_chars().cast(self._dtype, strict=False).to_numpy()
+
+    def _cause(self, field: str, value: float) -> str:
+        if not field:
+            return "the field is empty. Write 0 for no expression."
+        if np.isinf(value):
+            return f"{field[:40]!r} is infinite, or too large"
+        grouped = (is_number(field) and field.isascii()) or re.search(r"\d\s\d{3}", field)
+        if grouped and self._decimal:
+            return f"{field[:40]!r} is not a number with the decimal mark {self._decimal!r}"
+        return f"{field[:40]!r} is not a number." + (f" {_ADVICE}" if grouped else "")
