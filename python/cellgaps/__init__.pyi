@@ -10,3 +10,4 @@ from .io.write import write as write
 from .sclrtc.api import impute as impute
 from .sclrtc.result import Imputation as Imputation
 from .simulation.api import simulate as simulate
+from .simulation.api import simulate_to_file as simulate_to_file

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import cellgaps
-from cellgaps.cli import factorize, impute
+from cellgaps.cli import factorize, impute, simulate
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
 
-COMMANDS: list[ModuleType] = [impute, factorize]
+COMMANDS: list[ModuleType] = [impute, factorize, simulate]
 
 
 def build_parser() -> argparse.ArgumentParser:

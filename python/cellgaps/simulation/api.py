@@ -5,14 +5,23 @@ from dataclasses import asdict
 from typing import Any
 
 import anndata
+import h5py
 import numpy as np
 import scipy.sparse as sp
 
+from cellgaps.errors import InputError
+from cellgaps.io.files import FilePath
+from cellgaps.io.limits import require_memory
+from cellgaps.io.output import atomic_output, check_output
 from cellgaps.options import resolve_seed, resolve_threads
 from cellgaps.progress import progress_bar
-from cellgaps.simulation.design import Design
+from cellgaps.simulation.design import Design, checked_design
 from cellgaps.simulation.population import Population
 from cellgaps.simulation.sequencer import Block, Sequencer
+
+BYTES_PER_COUNT = 16
+"""A value and its column, in its block and again in the whole."""
+CHUNK = 2**15
 
 
 def simulate(
@@ -68,19 +77,55 @@ def simulate(
     >>> data.shape, int((data.obs["label"] == "group1").sum())
     ((100, 200), 30)
     """
-    data, blocks = _start(Design(n_cells, n_genes, **options), seed, threads, progress)
-    observed, true = zip(*((block.observed, block.truth if truth else None) for block in blocks), strict=True)
+    data, blocks = _start(checked_design(n_cells, n_genes, options), truth, seed, threads, progress)
+    first = next(blocks)
+    per_cell = sum(matrix.nnz / matrix.shape[0] for matrix in first if matrix is not None)
+    require_memory(BYTES_PER_COUNT * per_cell * n_cells, "simulating in memory (simulate_to_file needs little)")
+    observed, true = zip(first, *blocks, strict=True)
     data.X = sp.vstack(observed, format="csr")
     if truth:
         data.layers["truth"] = sp.vstack(true, format="csr")
     return data
 
 
+def simulate_to_file(
+    path: FilePath,
+    n_cells: int = 500,
+    n_genes: int = 1000,
+    *,
+    truth: bool = True,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> None:
+    """Writes what `simulate` would return to an .h5ad file, holding only a few blocks of cells in memory."""
+    path = check_output(path)
+    if path.suffix.lower() != ".h5ad":
+        raise InputError(f"cannot write {path}: the name must end in .h5ad")
+    data, blocks = _start(checked_design(n_cells, n_genes, options), truth, seed, threads, progress)
+    with atomic_output(path) as draft:
+        data.write_h5ad(draft)
+        with h5py.File(draft, "r+") as file:
+            for block in blocks:
+                _append(file, "X", block.observed)
+                if block.truth is not None:
+                    _append(file.require_group("layers"), "truth", block.truth)
+
+
+def _append(group: h5py.Group, name: str, rows: Any) -> None:
+    if name in group:
+        anndata.io.sparse_dataset(group[name]).append(rows)
+    else:
+        anndata.io.write_elem(group, name, rows, dataset_kwargs={"indptr_dtype": "int64", "chunks": (CHUNK,)})
+
+
 def _start(
-    design: Design, seed: int | None, threads: int | None, progress: bool | None
+    design: Design, truth: bool, seed: int | None, threads: int | None, progress: bool | None
 ) -> tuple[anndata.AnnData, Iterator[Block]]:
     """The annotations, and the counts to come."""
     seed, threads = resolve_seed(seed), resolve_threads(threads)
+    require_memory(design.bytes_besides_counts, f"simulating {design.n_cells:,} cells x {design.n_genes:,} genes")
     population = Population(design, np.random.default_rng([seed, 0]))
     sequencer = Sequencer(population, seed)
     data = population.annotations()
@@ -89,7 +134,7 @@ def _start(
 
     def blocks() -> Iterator[Block]:
         with progress_bar(progress, "simulating", design.n_cells, "cell") as advance:
-            for block in sequencer.blocks(threads):
+            for block in sequencer.blocks(threads, truth):
                 yield block
                 advance(block.observed.shape[0])
 

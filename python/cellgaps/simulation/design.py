@@ -1,8 +1,9 @@
 """The options of a simulation, checked."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -82,7 +83,7 @@ class Design:
         """The share of the cells in each group, on each path, or led by each programme."""
         name, groups = ("groups", self.groups) if self.n_patterns is None else ("n_patterns", self.n_patterns)
         if groups is None:
-            groups = len(self.paths) if isinstance(self.paths, Sequence) else DEFAULT_GROUPS
+            groups = np.size(self.paths) if np.ndim(self.paths) else DEFAULT_GROUPS
         if name == "n_patterns" or isinstance(groups, Integral) or not np.ndim(groups):
             count = whole_number(name, groups, 1, MAX_GROUPS)
             return np.full(count, 1 / count)
@@ -101,9 +102,22 @@ class Design:
             raise InputError(f"paths must be True, or name a parent for each of the {count} groups")
         return [whole_number(f"the parent of path {i + 1}", parent, 0, i) for i, parent in enumerate(self.paths)]
 
+    @property
+    def bytes_besides_counts(self) -> int:
+        """Roughly: names and columns, each cell's use of programmes, and the profiles of groups or paths."""
+        per_gene = len(self.shares) * (300 if self.parents else 50)
+        return self.n_cells * (200 + 28 * (self.n_patterns or 0)) + self.n_genes * (200 + per_gene)
+
     def per_group(self, name: str) -> npt.NDArray[np.float64]:
         given, count = getattr(self, name), len(self.shares)
         values = list(given) if np.ndim(given) else [given] * count
         if len(values) != count:
             raise InputError(f"{name} must be one number, or one for each of the {count} groups, not {len(values)}")
         return np.array([number(name, value, *PER_GROUP_RANGES[name]) for value in values])
+
+
+def checked_design(n_cells: int, n_genes: int, options: Mapping[str, Any]) -> Design:
+    known = [field.name for field in fields(Design)]
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"there is no option {unknown[0]!r}; the options are: {', '.join(known)}")
+    return Design(n_cells, n_genes, **{name: value for name, value in options.items() if value is not None})

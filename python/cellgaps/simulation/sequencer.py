@@ -19,9 +19,12 @@ BLOCK_ENTRIES = 2**19
 CALIBRATION_ENTRIES = 2**18
 
 
+Floats = npt.NDArray[np.float32]
+
+
 class Block(NamedTuple):
     observed: "Matrix"
-    truth: "Matrix"
+    truth: "Matrix | None"
 
 
 class Sequencer:
@@ -31,34 +34,42 @@ class Sequencer:
         self.population, self.design, self.seed = population, population.design, seed
         self.midpoint = self._calibrate()
 
-    def blocks(self, threads: int) -> Iterator[Block]:
+    def blocks(self, threads: int, truth: bool) -> Iterator[Block]:
         rows = max(1, BLOCK_ENTRIES // self.design.n_genes)
         slices = [slice(start, start + rows) for start in range(0, self.design.n_cells, rows)]
         ahead = 4 * threads  # bounds the memory when the consumer is slower
         with ThreadPoolExecutor(threads) as pool:
             for first in range(0, len(slices), ahead):
-                yield from pool.map(self._block, slices[first : first + ahead])
+                yield from pool.map(lambda cells: self._block(cells, truth), slices[first : first + ahead])
 
-    def _rates(self, cells: slice, rng: np.random.Generator) -> npt.NDArray[np.float32]:
+    def _gammas(self, cells: slice) -> tuple[Floats, Floats]:
+        """The shape and scale of the distribution of each entry's Poisson rate."""
         means = np.maximum(self.population.expected(cells), np.float32(1e-20))
         bcv = (float(self.design.bcv) + 1 / np.sqrt(means)) * self.population.dispersion_scale.astype(np.float32)
-        variance = np.square(bcv)
-        return np.asarray(rng.standard_gamma(1 / variance, dtype=np.float32) * (means * variance))
+        variance = np.square(bcv).ravel()
+        return np.reciprocal(variance), means.ravel() * variance
 
-    def _drop_chance(self, rates: npt.NDArray[np.float32], midpoint: float) -> npt.NDArray[np.float32]:
-        logit = float(self.design.dropout_shape) * (np.log(rates) - midpoint)
+    def _drop_chance(self, rates: Floats, midpoint: float) -> Floats:
+        logit = float(self.design.dropout_shape) * (np.log(np.maximum(rates, np.float32(1e-30))) - midpoint)
         return np.asarray(0.5 + 0.5 * np.tanh(logit / 2))
 
-    def _block(self, cells: slice) -> Block:
+    def _block(self, cells: slice, truth: bool) -> Block:
         rng = np.random.default_rng([self.seed, 2, cells.start])
-        rates = self._rates(cells, rng)
-        # Most rates of a sparse matrix are tiny. A count is non-zero if the first arrival comes before the rate,
-        # and only those entries need a Poisson draw, for the arrivals that follow it.
-        remaining = (rates - rng.standard_exponential(rates.shape, dtype=np.float32)).ravel()
-        seen = np.flatnonzero(remaining > 0)
-        counts = (1 + rng.poisson(remaining[seen])).astype(np.float32)
-        kept = rng.random(len(seen), dtype=np.float32) >= self._drop_chance(rates.ravel()[seen], self.midpoint)
-        return Block(_sparse(seen[kept], counts[kept], rates.shape), _sparse(seen, counts, rates.shape))
+        shape, scale = self._gammas(cells)
+        # Gamma and Poisson draws are slow, so zeros get none. Let molecules arrive over a unit of time: the first comes
+        # after t with chance (1 + scale t)^-shape, and given t the rate is Gamma(shape + 1, scale / that base).
+        waits = rng.standard_exponential(len(shape), dtype=np.float32) / shape
+        seen = np.flatnonzero(waits < np.log1p(scale))
+        shape, scale, base = shape[seen], scale[seen], np.exp(waits[seen])
+        rates = rng.standard_gamma(shape + 1, dtype=np.float32) * scale / base
+        later = rates * np.maximum(1 - (base - 1) / scale, 0)
+        dropped = rng.random(len(seen), dtype=np.float32) < self._drop_chance(rates, self.midpoint)
+        kept, size = np.flatnonzero(~dropped), (len(waits) // self.design.n_genes, self.design.n_genes)
+        counts = np.ones_like(rates)
+        counts[kept] += rng.poisson(later[kept])
+        if truth:  # drawn last, so that the observed counts are the same without it
+            counts[dropped] += rng.poisson(later[dropped])
+        return Block(_sparse(seen[kept], counts[kept], size), _sparse(seen, counts, size) if truth else None)
 
     def _calibrate(self) -> float:
         """The midpoint of the logistic dropout curve that loses the share of entries asked for."""
@@ -66,7 +77,8 @@ class Sequencer:
         if design.dropout == 0:
             return -np.inf
         sample = slice(0, max(100, CALIBRATION_ENTRIES // design.n_genes))
-        rates = self._rates(sample, np.random.default_rng([self.seed, 1]))
+        shape, scale = self._gammas(sample)
+        rates = np.random.default_rng([self.seed, 1]).standard_gamma(shape, dtype=np.float32) * scale
         size, rates = rates.size, rates[rates > 1e-6]
         seen = -np.expm1(-rates)
         if design.zeros is None:
@@ -83,7 +95,7 @@ class Sequencer:
         return low
 
 
-def _sparse(positions: npt.NDArray[np.intp], values: npt.NDArray[np.float32], shape: tuple[int, ...]) -> "Matrix":
+def _sparse(positions: npt.NDArray[np.intp], values: Floats, shape: tuple[int, int]) -> "Matrix":
     rows, columns = shape
     offsets = np.searchsorted(positions, np.arange(rows + 1) * columns).astype(np.int32)
     return sp.csr_matrix((values, positions.astype(np.int32) % columns, offsets), shape=(rows, columns))
