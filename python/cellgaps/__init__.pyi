@@ -7,6 +7,8 @@ from .errors import InputError as InputError
 from .io.read import read as read
 from .io.results import load as load
 from .io.write import write as write
+from .patterns.choice import PatternChoice as PatternChoice
+from .patterns.sweep import choose_n_patterns as choose_n_patterns
 from .sclrtc.api import impute as impute
 from .sclrtc.result import Imputation as Imputation
 from .simulation.api import simulate as simulate

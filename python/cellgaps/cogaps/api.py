@@ -1,21 +1,21 @@
 """`cellgaps.factorize`."""
 
-import logging
 import os
 from dataclasses import replace
 from typing import Any
 
-from cellgaps.cogaps.chains import run_chains
-from cellgaps.cogaps.problem import Problem, read_fixed, read_uncertainty
+from cellgaps.cogaps.chains import MAX_CHAINS, run_chains
+from cellgaps.cogaps.diagnostics import diagnose
+from cellgaps.cogaps.modes import best_of, heaviest_first
+from cellgaps.cogaps.prepare import prepare
+from cellgaps.cogaps.problem import read_fixed
 from cellgaps.cogaps.result import Factorization
 from cellgaps.cogaps.settings import DEFAULT_ITERATIONS, PerSide, Sampler, SnapshotPhase, check_settings
-from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
+from cellgaps.cogaps.transform import Transform, TransformName
 from cellgaps.errors import InputError
 from cellgaps.inputs import Data, as_expression
-from cellgaps.io.labels import GeneSelection, gene_mask
-from cellgaps.options import receiver_of_key
-
-log = logging.getLogger("cellgaps")
+from cellgaps.io.labels import GeneSelection
+from cellgaps.options import receiver_of_key, whole_number
 
 
 def factorize(
@@ -23,6 +23,7 @@ def factorize(
     n_patterns: int | None = None,
     *,
     n_iterations: int = DEFAULT_ITERATIONS,
+    n_chains: int = 1,
     sampler: Sampler = "blocks",
     transform: TransformName | Transform = "auto",
     layer: str | None = None,
@@ -47,6 +48,8 @@ def factorize(
         data: A file, AnnData, array, sparse matrix or frame. In memory, cells are rows.
         n_patterns: How many programmes to find. A fixed factor implies it.
         n_iterations: Sweeps in each of the two phases, equilibration and sampling.
+        n_chains: Run the seeds `seed`, `seed + 1` and so on, and keep the chain that fits best. The others tell how
+            stable each pattern is.
         sampler: "blocks" is much the faster. "queue" is the paper's asynchronous scheme. Both find one posterior.
         transform: "counts" scales cells to the median library size and takes log1p; "log1p" only takes log1p; "none"
             fits the values as given. "auto" picks "counts" for whole numbers, "log1p" for other values that pass 50,
@@ -69,23 +72,19 @@ def factorize(
         threads: By default, the cores that this process may use.
         progress: By default, a bar shows in a terminal or a notebook.
 
+    Patterns come heaviest first, unless a factor is fixed. A run that has not converged, or that has an empty pattern,
+    gives a `ConvergenceWarning`; `.diagnostics` and `.patterns` have the details.
+
     >>> import cellgaps as cg
     >>> fit = cg.factorize(cg.simulate(200, 300, seed=0), n_patterns=3, seed=0)
     >>> fit.cell_mean.shape, fit.gene_sd.shape
     ((200, 3), (300, 3))
     """
     receiver = receiver_of_key(data, key_added, layer)
+    n_chains = whole_number("n_chains", n_chains, 1, MAX_CHAINS)
     expression = as_expression(data, layer=layer)
-    chosen = gene_mask(mask_var, expression.annotations.var, "mask_var")
+    problem, scale, chosen = prepare(expression, transform, mask_var, uncertainty)
     annotations = expression.to_anndata()[:, chosen].copy()
-
-    scale = choose_transform(transform, expression.matrix, has_uncertainty=uncertainty is not None)
-    log.info("factorizing %s", scale)
-    matrix = scale.apply(expression.matrix)
-    problem = Problem(matrix if chosen.all() else matrix[:, chosen])
-    del matrix
-    if uncertainty is not None:
-        problem = problem.with_uncertainty(read_uncertainty(uncertainty, expression)[:, chosen])
 
     fixed, pattern_names = None, None
     if fixed_genes is not None and fixed_cells is not None:
@@ -109,9 +108,15 @@ def factorize(
         n_snapshots=n_snapshots,
         snapshot_phase=snapshot_phase,
     )
-    [posterior] = run_chains(problem, settings, seed=seed, threads=threads, progress=progress, checkpoint=checkpoint)
+    chains = run_chains(
+        problem, settings, n_chains=n_chains, seed=seed, threads=threads, progress=progress, checkpoint=checkpoint
+    )
+    if fixed is None:
+        chains = [heaviest_first(chain) for chain in chains]
+    kept = best_of(chains)
     fit = Factorization(
-        **vars(posterior),
+        **vars(replace(kept, seed=chains[0].seed)),  # the seed that repeats this call
+        diagnostics=diagnose(kept, chains, problem),
         pattern_names=pattern_names or [f"pattern_{number + 1}" for number in range(settings.n_patterns)],
         annotations=annotations,
         settings=settings,
@@ -120,4 +125,5 @@ def factorize(
     )
     if receiver is not None and key_added is not None:
         fit._add_to(receiver, key_added, chosen)
+    fit.diagnostics.warn(stacklevel=2)
     return fit

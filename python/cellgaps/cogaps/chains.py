@@ -20,6 +20,8 @@ from cellgaps.progress import progress_bar
 
 log = logging.getLogger("cellgaps")
 
+MAX_CHAINS = 1000
+
 
 def run_chains(
     problem: Problem,

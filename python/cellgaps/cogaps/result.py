@@ -1,7 +1,7 @@
 """The result of `factorize`, and its layout in an AnnData."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -9,12 +9,15 @@ import anndata
 import numpy as np
 import polars as pl
 
+from cellgaps.cogaps.diagnostics import Diagnostics
 from cellgaps.cogaps.posterior import Posterior, Snapshot
 from cellgaps.cogaps.settings import Settings
 from cellgaps.cogaps.transform import Transform
 from cellgaps.io.annotated import fresh_copy
 from cellgaps.io.names import Names
 from cellgaps.io.results import save_result
+from cellgaps.patterns.choice import PatternChoice
+from cellgaps.patterns.methods import Interpretation
 
 KEY = "cogaps"
 
@@ -24,7 +27,7 @@ _NUMBERS = {"chi_square": float, "n_samples": int, "seed": int, "sweeps_per_turn
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Factorization(Posterior):
+class Factorization(Posterior, Interpretation):
     """Expression programmes (patterns), with the posterior mean and SD of every gene's and cell's weight in each."""
 
     pattern_names: list[str]
@@ -32,7 +35,16 @@ class Factorization(Posterior):
     """The input's obs, var, obsm and so on, for the genes that were fitted. It has no X."""
     settings: Settings
     transform: Transform
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
     source: Path | None = None
+    choice: PatternChoice | None = None
+    """The sweep that chose the number of patterns, after `-k auto`."""
+
+    @property
+    def patterns(self) -> pl.DataFrame:
+        """For each pattern: its `share` of the fitted matrix, its `stability` (mean similarity to its partners in the
+        other chains), how many chains it was `found_by`, and whether it is `empty`."""
+        return pl.DataFrame([pl.Series("pattern", self.pattern_names), *self.diagnostics.patterns])
 
     @property
     def n_patterns(self) -> int:
@@ -48,7 +60,8 @@ class Factorization(Posterior):
 
     def __repr__(self) -> str:
         size = f"{len(self.cell_mean):,} cells x {len(self.gene_mean):,} genes"
-        return f"Factorization({size}, {self.n_patterns} patterns, chi-square {self.chi_square:,.6g})"
+        state = {True: ", converged", False: ", not converged", None: ""}[self.diagnostics.converged]
+        return f"Factorization({size}, {self.n_patterns} patterns, chi-square {self.chi_square:,.6g}{state})"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_anndata()` as an .h5ad file that `cellgaps.load` and scanpy open."""
@@ -61,11 +74,11 @@ class Factorization(Posterior):
         return data
 
     def _add_to(self, data: anndata.AnnData, key: str, fitted_genes: np.ndarray) -> None:
-        for field, suffix in _CELL_MATRICES.items():
-            data.obsm[key + suffix] = getattr(self, field).copy()
-        for field, suffix in _GENE_MATRICES.items():
+        for name, suffix in _CELL_MATRICES.items():
+            data.obsm[key + suffix] = getattr(self, name).copy()
+        for name, suffix in _GENE_MATRICES.items():
             data.varm[key + suffix] = weights = np.full((data.n_vars, self.n_patterns), np.nan, np.float32)
-            weights[fitted_genes] = getattr(self, field)
+            weights[fitted_genes] = getattr(self, name)
         data.uns[key] = {name: getattr(self, name) for name in _NUMBERS} | {
             "pattern_names": list(self.pattern_names),
             "mean_queue_length": dict(self.mean_queue_length),
@@ -74,6 +87,10 @@ class Factorization(Posterior):
             "settings": _storable(asdict(self.settings)),
             "transform": _storable(asdict(self.transform)),
         }
+        if self.diagnostics.converged is not None:
+            data.uns[key]["diagnostics"] = _storable(vars(self.diagnostics))
+        if self.choice:
+            data.uns[key]["choice"] = _storable(vars(self.choice))
 
     @classmethod
     def from_anndata(cls, data: anndata.AnnData) -> Self:
@@ -81,8 +98,8 @@ class Factorization(Posterior):
         stored = data.uns.pop(KEY)
         snapshots = (Snapshot(int(iteration), **at) for iteration, at in stored["snapshots"].items())
         fields: dict[str, Any] = (
-            {field: data.obsm.pop(KEY + suffix) for field, suffix in _CELL_MATRICES.items()}
-            | {field: data.varm.pop(KEY + suffix) for field, suffix in _GENE_MATRICES.items()}
+            {name: data.obsm.pop(KEY + suffix) for name, suffix in _CELL_MATRICES.items()}
+            | {name: data.varm.pop(KEY + suffix) for name, suffix in _GENE_MATRICES.items()}
             | {name: kind(stored[name]) for name, kind in _NUMBERS.items()}
         )
         return cls(
@@ -94,14 +111,26 @@ class Factorization(Posterior):
             annotations=data,
             settings=Settings(**_restored(stored["settings"])),
             transform=Transform(**_restored(stored["transform"])),
+            diagnostics=Diagnostics(**_restored(stored.get("diagnostics", {}))),
+            choice=PatternChoice(**_restored(stored["choice"])) if "choice" in stored else None,
         )
 
 
 def _storable(fields: dict[str, Any]) -> dict[str, Any]:
-    """.h5ad holds no tuples, and older readers no None."""
-    return {name: list(v) if isinstance(v, tuple) else v for name, v in fields.items() if v is not None}
+    """.h5ad holds no tuples or Polars tables, and older readers no None."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, pl.DataFrame):
+            return value.to_numpy(structured=True)
+        return list(value) if isinstance(value, tuple) else value
+
+    return {name: convert(value) for name, value in fields.items() if value is not None}
 
 
 def _restored(fields: dict[str, Any]) -> dict[str, Any]:
-    plain = {name: np.asarray(value).tolist() for name, value in fields.items()}
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in plain.items()}
+    def convert(array: np.ndarray) -> Any:
+        if array.dtype.names:
+            return pl.DataFrame({name: array[name].copy() for name in array.dtype.names}, nan_to_null=True)
+        return tuple(array.tolist()) if array.ndim else array.item()
+
+    return {name: convert(np.asarray(value)) for name, value in fields.items()}

@@ -1,0 +1,54 @@
+"""Chains number their patterns at random, and may settle in different modes. This orders and compares them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cellgaps.cogaps.posterior import Posterior, Snapshot
+
+SAME_PATTERN = 0.9
+"""The similarity from which two chains are taken to have found the same pattern."""
+
+
+def total_weights(posterior: Posterior) -> np.ndarray:
+    """The sum of each pattern's part of the fitted matrix."""
+    genes, cells = (mean.sum(axis=0, dtype=np.float64) for mean in (posterior.gene_mean, posterior.cell_mean))
+    return np.asarray(genes * cells)
+
+
+def heaviest_first(posterior: Posterior) -> Posterior:
+    order = np.argsort(-total_weights(posterior), kind="stable")
+    matrices = ("gene_mean", "gene_sd", "cell_mean", "cell_sd", "top_share")
+    snapshots = (Snapshot(at.iteration, at.genes.take(order, 1), at.cells.take(order, 1)) for at in posterior.snapshots)
+    return replace(
+        posterior, **{name: getattr(posterior, name).take(order, 1) for name in matrices}, snapshots=tuple(snapshots)
+    )
+
+
+def best_of(chains: Sequence[Posterior]) -> Posterior:
+    return min(chains, key=lambda chain: chain.chi_square)
+
+
+def similarities(chain: Posterior, other: Posterior) -> np.ndarray:
+    """For each pattern of `chain`, its likeness to its partner in `other`, once they are paired as well as they can be.
+
+    Likeness is the lower of two Pearson correlations: that of the gene weights, and that of the cell weights.
+    """
+    if other is chain:
+        return np.ones(chain.gene_mean.shape[1])
+    from scipy.optimize import linear_sum_assignment
+
+    alike = np.minimum(correlations(chain.gene_mean, other.gene_mean), correlations(chain.cell_mean, other.cell_mean))
+    return np.asarray(alike[linear_sum_assignment(alike, maximize=True)])
+
+
+def correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Pearson's r of each column of `left` with each of `right`. A constant column has 0."""
+    return np.asarray(_standardized(left).T @ _standardized(right)).clip(-1, 1)
+
+
+def _standardized(columns: np.ndarray) -> np.ndarray:
+    centred = columns - columns.mean(axis=0, dtype=np.float64)
+    lengths = np.linalg.norm(centred, axis=0)
+    return np.asarray(centred / np.where(lengths > 0, lengths, 1))

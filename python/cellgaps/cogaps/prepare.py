@@ -1,0 +1,34 @@
+"""From the user's data to the problem that chains run on."""
+
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from cellgaps.cogaps.problem import Problem, read_uncertainty
+from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
+from cellgaps.inputs import Expression
+from cellgaps.io.labels import GeneSelection, gene_mask
+
+log = logging.getLogger("cellgaps")
+
+
+class Prepared(NamedTuple):
+    problem: Problem
+    transform: Transform
+    chosen_genes: npt.NDArray[np.bool_]
+
+
+def prepare(
+    expression: Expression, transform: TransformName | Transform, mask_var: "GeneSelection | None", uncertainty: Any
+) -> Prepared:
+    chosen = gene_mask(mask_var, expression.annotations.var, "mask_var")
+    scale = choose_transform(transform, expression.matrix, has_uncertainty=uncertainty is not None)
+    log.info("factorizing %s", scale)
+    matrix = scale.apply(expression.matrix)
+    problem = Problem(matrix if chosen.all() else matrix[:, chosen])
+    del matrix
+    if uncertainty is not None:
+        problem = problem.with_uncertainty(read_uncertainty(uncertainty, expression)[:, chosen])
+    return Prepared(problem, scale, chosen)

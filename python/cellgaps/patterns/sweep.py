@@ -1,0 +1,121 @@
+"""`cellgaps.choose_n_patterns`."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cellgaps.cogaps.chains import MAX_CHAINS, run_chains
+from cellgaps.cogaps.diagnostics import diagnose
+from cellgaps.cogaps.modes import best_of
+from cellgaps.cogaps.posterior import Posterior
+from cellgaps.cogaps.prepare import prepare
+from cellgaps.cogaps.problem import Problem
+from cellgaps.cogaps.settings import MAX_PATTERNS, PerSide, Sampler, Settings, check_settings
+from cellgaps.cogaps.transform import Transform, TransformName
+from cellgaps.errors import ConvergenceWarning, InputError
+from cellgaps.inputs import Data, as_expression
+from cellgaps.io.labels import GeneSelection
+from cellgaps.options import resolve_seed, resolve_threads, whole_number
+from cellgaps.patterns.choice import PatternChoice, apply_rule
+from cellgaps.patterns.held_out import HeldOut
+from cellgaps.progress import progress_bar
+
+
+def choose_n_patterns(
+    data: Data,
+    candidates: Iterable[int] = range(2, 21),
+    *,
+    n_chains: int = 3,
+    n_iterations: int = 1500,
+    sampler: Sampler = "blocks",
+    transform: TransformName | Transform = "auto",
+    layer: str | None = None,
+    mask_var: "GeneSelection | None" = None,
+    uncertainty: Any = None,
+    alpha: PerSide = 0.01,
+    max_mass: PerSide = 100.0,
+    sweeps_per_turn: int | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> PatternChoice:
+    """Finds how many patterns the data support, by how well each number predicts entries that it was not shown.
+
+    5% of the entries (at most a million) are held out, the same for every candidate. Each candidate gets `n_chains`
+    chains: the one that fits best is scored, and the others give its patterns' stability. `.best` is the smallest
+    candidate whose error is as good as the lowest: within one standard error, or within 2% of what the lowest gains
+    over a model without patterns. The other arguments are those of `factorize`.
+
+    >>> import cellgaps as cg
+    >>> cg.choose_n_patterns(cg.simulate(150, 200, n_patterns=3, seed=0), [1, 2, 3], seed=0).best
+    3
+    """
+    options: dict[str, Any] = {"sampler": sampler, "alpha": alpha, "max_mass": max_mass}
+    ladder = [
+        check_settings(count, n_iterations=n_iterations, sweeps_per_turn=sweeps_per_turn, **options)
+        for count in _checked(candidates)
+    ]
+    n_chains = whole_number("n_chains", n_chains, 1, MAX_CHAINS)
+    seed, threads = resolve_seed(seed), resolve_threads(threads)
+    problem = prepare(as_expression(data, layer=layer), transform, mask_var, uncertainty).problem
+    held_out = HeldOut.draw(problem, seed)
+    problem = held_out.hidden_from(problem)
+
+    # The largest goes first, so that a sweep too large for memory is refused at once.
+    tasks = [(settings, seed + chain) for settings in reversed(ladder) for chain in range(n_chains)]
+    rows, errors = [], {}
+    chains: list[Posterior] = []
+    with progress_bar(progress, "choosing K", len(tasks), "chain") as advance:
+        for (settings, _), chain in zip(tasks, _run_tasks(problem, tasks, threads), strict=True):
+            advance(1)
+            chains.append(chain)
+            if len(chains) == n_chains:
+                kept = best_of(chains)
+                errors[settings.n_patterns] = held_out.errors(kept.cell_mean, kept.gene_mean).astype(np.float32)
+                rows.append({"n_patterns": settings.n_patterns} | _summary(kept, chains, problem))
+                chains = []
+    table = _with_errors(pl.DataFrame(rows).sort("n_patterns"), errors)
+    best, rule = apply_rule(table, held_out.error_without_patterns(problem))
+    if not table.filter(n_patterns=best)["converged"].item():
+        advice = f"The chain for the chosen {best} patterns had not converged. Choose again with more iterations."
+        warnings.warn(advice, ConvergenceWarning, stacklevel=2)
+    return PatternChoice(best, rule, table, seed)
+
+
+def _run_tasks(problem: Problem, tasks: Sequence[tuple[Settings, int]], threads: int) -> Iterator[Posterior]:
+    """One chain for each (settings, seed), in order. Every chain of a sweep runs here, and none depends on another."""
+    for settings, seed in tasks:
+        yield from run_chains(problem, settings, seed=seed, threads=threads, progress=False)
+
+
+def _checked(candidates: Iterable[int]) -> list[int]:
+    if not isinstance(candidates, Iterable):
+        raise InputError(f"candidates must be numbers of patterns, such as range(2, 21), not {candidates!r}")
+    counts = {whole_number("each candidate", count, 1, MAX_PATTERNS) for count in candidates}
+    if not counts:
+        raise InputError("there are no candidates for the number of patterns")
+    return sorted(counts)
+
+
+def _summary(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> dict[str, Any]:
+    diagnostics = diagnose(kept, chains, problem)
+    stability = diagnostics.patterns["stability"].to_numpy()
+    return {
+        "stability": float(stability.mean()),
+        "min_stability": float(stability.min()),
+        "n_empty": diagnostics.patterns["empty"].sum(),
+        "converged": diagnostics.converged,
+    }
+
+
+def _with_errors(table: pl.DataFrame, errors: dict[int, np.ndarray]) -> pl.DataFrame:
+    each = [errors[count] for count in table["n_patterns"]]
+    means = np.array([error.mean(dtype=np.float64) for error in each])
+    lowest = each[means.argmin()]
+    # Candidates are scored on the same entries, so their differences are far surer than their errors.
+    excess_se = np.array([np.std(error - lowest, dtype=np.float64) for error in each]) / np.sqrt(len(lowest))
+    scores = pl.DataFrame({"error": means, "excess": means - means.min(), "excess_se": excess_se})
+    return pl.DataFrame([table["n_patterns"], *scores, *table.drop("n_patterns")]).fill_nan(None)

@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from polars.testing import assert_frame_equal
+from scipy.signal import lfilter
+
+import cellgaps as cg
+from cellgaps.cogaps.mixing import effective_samples, split_r_hat
+from cellgaps.cogaps.modes import similarities, total_weights
+
+FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
+
+
+def test_r_hat_by_hand():
+    # Halves (1, 3) and (5, 7): within 2, overall 2 / 2 + 8.
+    assert split_r_hat(np.array([1, 3, 5, 7])) == pytest.approx(np.sqrt(9 / 2))
+    assert split_r_hat(np.ones(10)) == 1
+    assert np.isnan(split_r_hat(np.arange(3)))
+
+
+@pytest.mark.parametrize("memory", [0, 0.5, 0.9])
+def test_effective_samples_of_an_autoregression(memory):
+    draws = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(4, 100_000)))
+    assert effective_samples(draws) == pytest.approx(draws.size * (1 - memory) / (1 + memory), rel=0.1)
+    assert split_r_hat(draws) < 1.01
+    assert split_r_hat(draws + 2 * np.arange(4)[:, None]) > 1.3
+
+
+@pytest.mark.parametrize(("n_iterations", "cause"), [(2, "too short"), (20, "too short"), (60, "still falling")])
+def test_a_short_run_is_not_converged(counts, n_iterations, cause):
+    with pytest.warns(cg.ConvergenceWarning, match=f"Not converged.*{cause}") as caught:
+        fit = cg.factorize(counts, 3, n_iterations=n_iterations, seed=0)
+    assert fit.diagnostics.converged is False
+    assert "not converged" in repr(fit)
+    assert caught[0].filename == __file__
+
+
+def test_a_long_run_is_converged(fit, counts):
+    found = fit.diagnostics
+    assert found.converged
+    assert found.verdict.startswith("Converged")
+    assert found.r_hat < 1.1
+    assert found.r_hat_across_chains < 1.1
+    assert found.effective_samples > 20
+    assert found.chi_square_per_entry == pytest.approx(fit.chi_square / np.prod(counts.shape))
+    assert found.chains["same_mode"].all()
+    assert fit.patterns["stability"].min() > 0.99
+    assert fit.patterns["found_by"].to_list() == [2, 2, 2]
+
+
+def test_surplus_patterns_are_reported_as_empty():
+    random = np.random.default_rng(0)
+    rank_one = np.outer(random.uniform(1, 2, 30), random.uniform(1, 2, 40))
+    with pytest.warns(cg.ConvergenceWarning, match="Empty patterns"):
+        fit = cg.factorize(rank_one, 3, n_iterations=20_000, seed=0)
+    assert not fit.patterns["empty"][0]
+    assert fit.patterns["empty"][-1]
+
+
+@FILTERED
+def test_the_best_chain_is_kept_whole(counts):
+    fit = cg.factorize(counts, 6, n_iterations=200, n_chains=3, seed=5)
+    chains = fit.diagnostics.chains
+    kept = chains.filter("kept").row(0, named=True)
+    alone = cg.factorize(counts, 6, n_iterations=200, seed=kept["seed"])
+    assert (fit.seed, chains["seed"].to_list()) == (5, [5, 6, 7])
+    assert kept["chi_square"] == chains["chi_square"].min() == fit.chi_square
+    assert not chains["same_mode"].all()
+    np.testing.assert_array_equal(fit.gene_mean, alone.gene_mean)
+    np.testing.assert_array_equal(fit.cell_sd, alone.cell_sd)
+    assert alone.patterns["stability"].null_count() == 6
+
+
+def test_patterns_are_matched_whatever_their_order(fit):
+    genes, cells = fit.gene_mean[:, ::-1].copy(), fit.cell_mean[:, ::-1]
+    genes[:, 0] = 0
+    np.testing.assert_allclose(similarities(fit, replace(fit, gene_mean=genes, cell_mean=cells))[:2], 1)
+    assert similarities(fit, replace(fit, gene_mean=genes, cell_mean=cells))[2] <= 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_patterns_come_heaviest_first_in_every_field(counts, seed):
+    fit = cg.factorize(counts, 3, n_iterations=1500, n_snapshots=1, seed=seed)
+    assert (np.diff(total_weights(fit)) < 0).all()
+    for other in (fit.snapshots[0].genes, fit.top_share):
+        assert np.corrcoef(fit.gene_mean.T, other.T)[:3, 3:].argmax(axis=0).tolist() == [0, 1, 2]
+
+
+def test_a_fixed_factor_keeps_its_order(fit, counts):
+    lightest_first = fit.gene_mean[:, ::-1]
+    np.testing.assert_allclose(cg.factorize(counts, fixed_genes=lightest_first, seed=0).gene_mean, lightest_first)
+
+
+@FILTERED
+@pytest.mark.parametrize("n_chains", [1, 2])
+def test_diagnostics_and_names_are_saved(counts, tmp_path, n_chains):
+    fit = cg.factorize(counts, 2, n_iterations=30, n_chains=n_chains, seed=0).rename({"pattern_2": "T/NK"})
+    fit.save(tmp_path / "fit.h5ad")
+    loaded = cg.load(tmp_path / "fit.h5ad")
+    assert loaded.pattern_names == ["pattern_1", "T/NK"]
+    assert_frame_equal(loaded.patterns, fit.patterns)
+    assert_frame_equal(loaded.diagnostics.chains, fit.diagnostics.chains)
+    assert (loaded.diagnostics.verdict, loaded.diagnostics.r_hat) == (fit.diagnostics.verdict, fit.diagnostics.r_hat)
+    assert loaded.diagnostics.converged is False
+
+
+@pytest.mark.parametrize("n_chains", [0, 1.5, 10**6])
+def test_bad_chain_counts(counts, n_chains):
+    with pytest.raises(cg.InputError, match="n_chains"):
+        cg.factorize(counts, 2, n_chains=n_chains)
