@@ -1,9 +1,11 @@
+from . import metrics as metrics
 from . import plot as plot
 from ._native import __version__ as __version__
 from .cogaps.api import factorize as factorize
 from .cogaps.result import Factorization as Factorization
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .evaluation.api import evaluate as evaluate
 from .io.read import read as read
 from .io.results import load as load
 from .io.write import write as write

@@ -1,0 +1,80 @@
+"""Test whether imputation helps a dataset, beside no imputation and a neighbour average."""
+
+import argparse
+import pkgutil
+import runpy
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import cellgaps
+from cellgaps.cli.arguments import add_input, add_running, given, read_input, running_options
+from cellgaps.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input(parser)
+    parser.add_argument("-o", "--output", type=Path, help="also write the table, as .csv, .tsv or .parquet")
+    parser.add_argument("--labels", metavar="COLUMN", help="cell types: a column of obs, a table, or FILE:COLUMN")
+    parser.add_argument("--time", metavar="COLUMN", help="collection times, given in the same ways")
+    parser.add_argument("--truth", metavar="LAYER", help="the true values, if known: a layer or a file")
+    parser.add_argument(
+        "--imputer",
+        action="append",
+        help="a preset (default, paper, denoise), or your own function as FILE.py:NAME or MODULE:NAME; may be repeated",
+    )
+    parser.add_argument("--scale", choices=["auto", "linear", "log"], help="what the input is (default: auto)")
+    parser.add_argument("--repeats", type=int, help="rounds of masking (default: 1)")
+    parser.add_argument("--max-cells", type=int, help="evaluate on a random sample of this many cells")
+    add_running(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from cellgaps.io.tables import check_table_output, write_table
+
+    if arguments.output:
+        named = [text for text in (arguments.labels, arguments.time, arguments.truth) if text]
+        files = (Path(name).expanduser() for text in named for name in (text, text.rpartition(":")[0]) if name)
+        check_table_output(arguments.output, arguments.input, *files)
+    options = given(arguments, "labels", "time", "truth", "scale", "repeats", "max_cells") | running_options(arguments)
+    if arguments.imputer:
+        options["imputers"] = [_function(text) if ":" in text else text for text in arguments.imputer]
+    table = cellgaps.evaluate(read_input(arguments), **options)
+    print(_as_text(table))
+    if arguments.output:
+        write_table(table, arguments.output)
+
+
+def _function(text: str) -> Any:
+    place, _, name = text.rpartition(":")
+    try:
+        return runpy.run_path(place)[name] if place.endswith(".py") else pkgutil.resolve_name(text)
+    except (KeyError, AttributeError) as error:
+        raise InputError(f"{place} has no function {name!r}") from error
+    except (OSError, ImportError, SyntaxError, ValueError) as error:
+        raise InputError(f"cannot load the imputer {text}: {error}") from error
+
+
+def _as_text(table: "pl.DataFrame") -> str:
+    from cellgaps.evaluation.verdict import HIGHER_IS_BETTER
+
+    names = table["imputer"].to_list()
+    lines = [["", "better", *names]]
+    for column in table.drop("imputer", "seed", "verdict"):
+        lines.append(
+            [
+                column.name,
+                "higher" if column.name in HIGHER_IS_BETTER else "lower",
+                *("-" if value is None else f"{value:.3f}" for value in column),
+            ]
+        )
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    aligned = ["  ".join(f"{cell:{'<' if i < 2 else '>'}{widths[i]}}" for i, cell in enumerate(line)) for line in lines]
+    verdicts = [
+        textwrap.fill(f"{name} - {verdict}", 100, subsequent_indent="    ")
+        for name, verdict in zip(names[1:], table["verdict"][1:], strict=True)
+    ]
+    return "\n".join([*aligned, f"(seed {table['seed'][0]})", "", *verdicts])

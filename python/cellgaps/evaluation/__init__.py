@@ -1,0 +1,1 @@
+"""Did imputation help my data?"""

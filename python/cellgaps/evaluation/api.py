@@ -1,0 +1,152 @@
+"""Runs every test that applies on each imputer and on two baselines."""
+
+import importlib
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import anndata
+import numpy as np
+import polars as pl
+from threadpoolctl import ThreadpoolController
+
+from cellgaps.errors import InputError
+from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, named, timed
+from cellgaps.evaluation.plan import Known, plan
+from cellgaps.evaluation.verdict import verdict
+from cellgaps.inputs import Data, as_expression
+from cellgaps.io.labels import CellValues
+from cellgaps.metrics.checks import generator, sample
+from cellgaps.metrics.matrices import is_logged
+from cellgaps.metrics.smoothing import averaging
+from cellgaps.metrics.trials import Trial
+from cellgaps.options import resolve_seed, resolve_threads, whole_number
+from cellgaps.progress import progress_bar
+
+FEWEST_CELLS, FEWEST_GENES = 20, 10
+MOST_WORKERS = 4
+
+Result = tuple[dict[str, float], float]
+
+
+def evaluate(
+    data: Data,
+    imputers: Imputers = "default",
+    *,
+    labels: "CellValues | None" = None,
+    time: "CellValues | None" = None,
+    truth: Any = None,
+    layer: str | None = None,
+    scale: str = "auto",
+    repeats: int = 1,
+    max_cells: int | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> pl.DataFrame:
+    """Tests whether imputation helps this data, beside no imputation and a plain neighbour average.
+
+    Parameters
+    ----------
+    imputers
+        A preset of `impute`, a function, a list of those, or a dict from names to presets, functions or dicts of
+        `impute`'s options. A function takes a SciPy CSR matrix of cells x genes, and returns values of the same shape
+        and scale. Each imputer is run up to `repeats` + 3 times.
+    labels
+        Cell types, for the tests of clustering and of true zeros: a column of `obs`, a table or a list.
+    time
+        Collection times or ordered stages, given in the same ways, for the test of pseudotime.
+    truth
+        The true values, if they are known: a layer's name or a matrix.
+    repeats
+        How many times 5% of the non-zeros are hidden.
+    max_cells
+        Evaluate on a random sample of this many cells.
+
+    Returns
+    -------
+    A row for each `imputer`, with its scores, the `seconds` of all its runs, the `seed` and a `verdict` in words.
+    """
+    choices, seed, threads = named(imputers), resolve_seed(seed), resolve_threads(threads)
+    whole_number("repeats", repeats, 1, 100)
+    limit = 2**62 if max_cells is None else whole_number("max_cells", max_cells, FEWEST_CELLS, 2**62)
+    expression = as_expression(data, layer=layer)
+    matrix, obs = expression.matrix, expression.annotations.obs
+    if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
+        raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
+    logged, cells = is_logged(expression, scale), sample(matrix.shape[0], limit, generator(seed))
+    known = Known(expression, labels, time, truth, cells)
+    if len(cells) < matrix.shape[0]:
+        matrix, obs = matrix[cells], obs.iloc[cells]
+    annotations = anndata.AnnData(
+        obs=obs.copy(), var=expression.annotations.var.copy(), uns=dict(expression.annotations.uns)
+    )
+    common = {"scale": "log" if logged else "linear", "seed": seed, "threads": threads, "progress": False}
+
+    def baselines(trial: Trial) -> tuple[Result, Result]:
+        start = perf_counter()
+        averaged = averaging(trial.given, logged, generator(seed)) @ trial.given
+        seconds = perf_counter() - start
+        return (trial.score(trial.given), 0.0), (trial.score(averaged), seconds)
+
+    results: dict[str, list[Result]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
+    preparations, libraries = plan(matrix, logged, known, repeats, seed), _numerical_libraries()
+    with progress_bar(progress, "evaluating", len(preparations) * (len(choices) + 1), "run") as advance:
+        with _workers(threads, libraries) as pool:
+            trials = list(pool.map(lambda prepare: prepare(), preparations))
+        for name, choice in choices.items():
+            impute = timed(name, choice, annotations, common)
+            for trial in trials:
+                imputed, seconds = impute(trial.given)
+                with libraries.limit(limits=1):
+                    results[name].append((trial.score(imputed), seconds))
+                advance(1)
+        with _workers(threads, libraries) as pool:
+            for untouched, average in pool.map(baselines, reversed(trials)):  # the longest first
+                results[UNTOUCHED].insert(0, untouched)
+                results[AVERAGE].insert(0, average)
+                advance(1)
+    return _table(results, seed)
+
+
+def _numerical_libraries() -> ThreadpoolController:
+    importlib.import_module("sklearn.cluster")  # only libraries that are loaded can be controlled
+    return ThreadpoolController()
+
+
+@contextmanager
+def _workers(threads: int, libraries: ThreadpoolController) -> Iterator[ThreadPoolExecutor]:
+    """Whole trials run side by side, each on one thread, so that no sum depends on the number of threads."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    # Warning filters are shared by all threads, so those that the workers set are set, and put back, out here too.
+    with libraries.limit(limits=1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        pool = ThreadPoolExecutor(min(threads, MOST_WORKERS), initializer=lambda: libraries.limit(limits=1))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _table(results: dict[str, list[Result]], seed: int) -> pl.DataFrame:
+    means = {name: _means(runs) for name, runs in results.items()}
+    verdicts = {UNTOUCHED: "The baseline.", AVERAGE: verdict(means[AVERAGE], means[UNTOUCHED], None)}
+    rows = [
+        {"imputer": name, **scores, "seconds": sum(seconds for _, seconds in results[name]), "seed": seed}
+        | {"verdict": verdicts.get(name) or verdict(scores, means[UNTOUCHED], means[AVERAGE])}
+        for name, scores in means.items()
+    ]
+    return pl.DataFrame(rows, schema_overrides=dict.fromkeys(means[UNTOUCHED], pl.Float64))
+
+
+def _means(runs: list[Result]) -> dict[str, float | None]:
+    """Each score's mean over the repeats, or None where it is undefined."""
+    values = defaultdict(list)
+    for scores, _ in runs:
+        for name, value in scores.items():
+            values[name].append(value)
+    return {name: None if np.isnan(mean := float(np.mean(found))) else mean for name, found in values.items()}

@@ -1,0 +1,75 @@
+"""Names the imputers to be evaluated, and gives them one way of being called."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypeAlias
+
+import anndata
+
+import cellgaps
+from cellgaps.errors import InputError
+from cellgaps.inputs import Expression, Matrix
+from cellgaps.metrics.trials import Imputer, apply
+from cellgaps.options import one_of
+from cellgaps.sclrtc.settings import PRESETS, Settings, resolve_settings
+
+Choice: TypeAlias = str | Mapping[str, Any] | Imputer
+Imputers: TypeAlias = str | Imputer | Sequence[str | Imputer] | Mapping[str, Choice]
+Timed: TypeAlias = Callable[[Matrix], tuple[Matrix, float]]
+
+UNTOUCHED, AVERAGE = "no imputation", "neighbour average"
+SETTINGS = [field.name for field in fields(Settings)]
+OPTIONS = ("preset", "batch_key", "genes", *SETTINGS)
+
+
+def named(imputers: Imputers) -> dict[str, Choice]:
+    if isinstance(imputers, Mapping):
+        pairs = [(str(name), choice) for name, choice in imputers.items()]
+    else:
+        listed = imputers if isinstance(imputers, Sequence) and not isinstance(imputers, str) else [imputers]
+        pairs = [(_name_of(choice), choice) for choice in listed]
+    names = [UNTOUCHED, AVERAGE, *(name for name, _ in pairs)]
+    for name, choice in pairs:
+        if names.count(name) > 1:
+            raise InputError(f"two imputers are called {name!r}: pass a dict that gives each a name of its own")
+        if isinstance(choice, str):
+            one_of("an imputer's preset", choice, PRESETS)
+        elif isinstance(choice, Mapping):
+            options = {one_of(f"an option of {name!r}", key, OPTIONS): value for key, value in choice.items()}
+            resolve_settings(options.get("preset", "default"), **{key: options.get(key) for key in SETTINGS})
+        elif not callable(choice):
+            raise InputError(
+                f"an imputer must be a preset, a function or a dict of options, not {type(choice).__name__}"
+            )
+    if not pairs:
+        raise InputError("there is no imputer to evaluate")
+    return dict(pairs)
+
+
+def _name_of(choice: Choice) -> str:
+    if isinstance(choice, str):
+        return f"cellgaps {choice}"
+    return str(getattr(getattr(choice, "func", choice), "__name__", type(choice).__name__)).strip("<>")
+
+
+def timed(name: str, choice: Choice, annotations: anndata.AnnData, common: Mapping[str, Any]) -> Timed:
+    """A function that returns the imputed matrix and the seconds that the imputer itself took."""
+
+    def run(matrix: Matrix) -> tuple[Matrix, float]:
+        seconds = 0.0
+
+        def call(given: Matrix) -> Any:
+            nonlocal seconds
+            start = time.perf_counter()
+            if callable(choice):
+                result = choice(given)
+            else:
+                options = {"preset": choice} if isinstance(choice, str) else choice
+                result = cellgaps.impute(Expression(given, annotations), **common, **options).matrix
+            seconds = time.perf_counter() - start
+            return result
+
+        return apply(call, matrix, name) if callable(choice) else call(matrix), seconds
+
+    return run

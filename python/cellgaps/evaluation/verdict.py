@@ -1,0 +1,75 @@
+"""Turns an imputer's scores into a few plain sentences."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+Scores = Mapping[str, float | None]
+
+HIGHER_IS_BETTER = {"masked_pcc", "dropouts_filled", "ari", "nmi", "kendall_tau", "pos", "truth_pcc"}
+
+
+class Rule(NamedTuple):
+    score: str
+    subject: str
+    margin: float
+    """The least difference that counts: absolute if higher is better, and a share of the error if not."""
+
+
+# Masked values and the deviance are left out: any imputer beats doing nothing on them, since a zero predicts nothing.
+RULES = (
+    Rule("truth_rmse", "the true values", 0.02),
+    Rule("molecule_mse", "held-out molecules", 0.02),
+    Rule("ari", "clustering", 0.03),
+    Rule("pos", "ordering in time", 0.05),
+)
+AGAINST_AVERAGE = (Rule("masked_rmse", "hidden values", 0.02), *RULES)
+INVENTIONS = (
+    ("false_correlations", 0.01, "correlates {:.0%} of unrelated gene pairs"),
+    ("true_zeros_filled", 0.05, "fills {:.0%} of true zeros"),
+)
+HEADLINES = {(True, False): "Helps", (True, True): "Mixed", (False, True): "Harms", (False, False): "No clear effect"}
+
+
+def verdict(scores: Scores, untouched: Scores, average: Scores | None) -> str:
+    gains, losses = _compare(scores, untouched, RULES)
+    invented = [
+        phrase.format(value)
+        for name, margin, phrase in INVENTIONS
+        if (value := scores.get(name)) is not None and value > (untouched.get(name) or 0) + margin
+    ]
+    findings = _contrast(gains, losses) + invented
+    text = f"{HEADLINES[bool(gains), bool(losses or invented)]}: "
+    if findings:
+        text += "; ".join(findings) + "."
+    elif tested := [rule.subject for rule in RULES if scores.get(rule.score) is not None]:
+        text += f"about the same as no imputation on {_listed(tested)}."
+    else:
+        text = "Cannot tell: it invents no correlations, but a gain can be shown only with counts, labels or times."
+    if average is not None:
+        findings = _contrast(*_compare(scores, average, AGAINST_AVERAGE))
+        text += f" Against a neighbour average: {'; '.join(findings) or 'about the same'}."
+    return text
+
+
+def _compare(scores: Scores, other: Scores, rules: tuple[Rule, ...]) -> tuple[list[str], list[str]]:
+    gains: list[str] = []
+    losses: list[str] = []
+    for rule in rules:
+        ours, theirs = scores.get(rule.score), other.get(rule.score)
+        if ours is not None and theirs is not None:
+            gain, margin = (
+                (ours - theirs, rule.margin)
+                if rule.score in HIGHER_IS_BETTER
+                else (theirs - ours, rule.margin * theirs)
+            )
+            if abs(gain) > margin:
+                (gains if gain > 0 else losses).append(rule.subject)
+    return gains, losses
+
+
+def _contrast(gains: list[str], losses: list[str]) -> list[str]:
+    return [f"{word} on {_listed(subjects)}" for word, subjects in (("better", gains), ("worse", losses)) if subjects]
+
+
+def _listed(items: list[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+import cellgaps as cg
+from cellgaps import metrics
+
+
+@pytest.fixture(scope="module")
+def counts():
+    return cg.simulate(200, 100, seed=0).X.toarray()
+
+
+class Spy:
+    """An imputer that keeps what it was given and what it answered."""
+
+    def __call__(self, matrix):
+        self.given = matrix.toarray().astype(float)
+        self.answer = (self.given + self.given.mean(axis=0)) * (np.arange(matrix.shape[1]) > 5)
+        matrix.data[:] = 0  # the matrix is its own to spoil
+        return self.answer
+
+
+def shares(values):
+    return values / values.sum(axis=1, keepdims=True)
+
+
+def test_masking_scores_only_what_it_hid(counts):
+    spy = Spy()
+    table = metrics.masking(counts, spy, repeats=3)
+    hidden = spy.given != counts
+    truth, guess = np.log10(1 + counts[hidden]), np.log10(1 + spy.answer[hidden])
+    error = np.linalg.norm(truth - guess)
+    assert hidden.sum() == round(0.05 * np.count_nonzero(counts))
+    assert not spy.given[hidden].any()
+    assert table.row(-1) == pytest.approx(
+        (3, error, error / hidden.sum() ** 0.5, np.corrcoef(truth, guess)[0, 1]), 1e-5
+    )
+    assert table["masked_sse"].n_unique() == 3
+
+
+def test_held_out_molecules(counts):
+    spy = Spy()
+    scores = metrics.held_out_molecules(counts, spy)
+    held = counts - spy.given
+    pool = (spy.given.sum(axis=0) + 1) / (spy.given.sum() + 100)
+    means = held.sum(axis=1, keepdims=True) * (0.99 * shares(spy.answer) + 0.01 * pool)
+    deviance = 2 * (held * np.log(np.maximum(held, 1) / means) - held + means).sum()
+    error = np.log1p(1e4 * shares(held)) - np.log1p(1e4 * shares(spy.answer))
+    assert held.sum() / counts.sum() == pytest.approx(0.1, abs=0.005)
+    assert scores == pytest.approx(
+        {"molecule_mse": np.mean(error**2), "molecule_deviance": deviance / held.sum()}, 1e-5
+    )
+
+
+def test_shuffling_keeps_each_genes_values(counts):
+    spy = Spy()
+    metrics.false_correlations(counts, spy)
+    assert np.array_equal(np.sort(spy.given, axis=0), np.sort(counts, axis=0))
+    assert not np.array_equal(spy.given, counts)
+
+
+def test_false_correlations_expose_a_low_rank_imputer(counts):
+    def rank_two(matrix):
+        u, s, vt = np.linalg.svd(matrix.toarray(), full_matrices=False)
+        return u[:, :2] * s[:2] @ vt[:2]
+
+    assert metrics.false_correlations(counts, lambda matrix: matrix) < 0.005
+    assert metrics.false_correlations(counts, rank_two) > 0.3
+
+
+def test_marker_zeros_tell_dropouts_from_true_zeros():
+    data = np.zeros((20, 2))
+    data[:6, 0], data[:, 1] = 3, np.arange(20) % 2  # only the first gene is a marker
+    imputed = data + np.array([0, 1])
+    imputed[[6, 7, 8, 10], 0], imputed[11, 0] = 1, 0.01
+    assert metrics.marker_zeros(data, imputed, np.arange(20) // 10) == {
+        "dropouts_filled": 0.75,
+        "true_zeros_filled": 0.1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("imputer", "message"),
+    [
+        (lambda matrix: matrix.T, r"returned \(100, 200\)"),
+        (lambda matrix: None, "the result of the imputer"),
+        (lambda matrix: matrix * np.nan, "NaN"),
+        ("magic", "must be a function"),
+    ],
+)
+def test_a_faulty_imputer_is_named(counts, imputer, message):
+    with pytest.raises(cg.InputError, match=message):
+        metrics.masking(counts, imputer)
+
+
+def test_only_counts_can_be_split(counts):
+    with pytest.raises(cg.InputError, match="whole-number"):
+        metrics.held_out_molecules(counts / 3, Spy())
