@@ -25,7 +25,8 @@ _GROUPED = {
     mark: re.compile(rf"^ *[+-]?[1-9]\d{{0,2}}(?:[{grouping} \u00a0\u202f']\d{{3}})+(?=[{mark}]\d+ *$| *$)", re.M)
     for mark, grouping in (".,", ",.")
 }
-_ADVICE = "Give decimal='.' or decimal=',' (--decimal), and the other mark is taken to group thousands."
+_ADVICE = "Save the file without marks between thousands."
+_OPTION = " Or give decimal='.' or decimal=',' (--decimal), and the other mark is taken to group thousands."
 
 
 def is_number(field: str) -> bool:
@@ -48,8 +49,9 @@ class NumberParser:
         self._any_value = any_value
         self._dtype = pl.Float64 if any_value else pl.Float32
         self._first_seen: dict[str, str] = {}
-        # Semicolons come from locales in which a point groups thousands.
-        self._proved: set[str] = set() if separator == ";" else {"."}
+        self._advice = _ADVICE if any_value else _ADVICE + _OPTION
+        # Where a point groups thousands, spreadsheets separate fields by semicolons or tabs.
+        self._proved: set[str] = set() if separator in ";\t" else {"."}
 
     def parse(self, fields: str, count: int, place: Place) -> npt.NDArray[np.floating[Any]]:
         """`fields` holds `count` of them, one to a line, and `place` says where the nth came from."""
@@ -64,10 +66,12 @@ class NumberParser:
     def finish(self) -> None:
         if len(self._first_seen) > 1:
             point, comma = self._first_seen["."], self._first_seen[","]
-            raise InputError(f"the numbers have both points ({point}) and commas ({comma}). {_ADVICE}")
+            raise InputError(f"the numbers have both points ({point}) and commas ({comma}). {self._advice}")
         for mark, first in self._first_seen.items():
             if mark not in self._proved:
-                raise InputError(f"{first}: in all such numbers, {mark!r} may mark decimals or thousands. {_ADVICE}")
+                raise InputError(
+                    f"{first}: in all such numbers, {mark!r} may mark decimals or thousands. {self._advice}"
+                )
 
     def _with_points(self, fields: str, place: Place) -> str:
         if self._decimal:
@@ -100,4 +104,4 @@ class NumberParser:
         grouped = (is_number(field) and field.isascii()) or re.search(r"\d\s\d{3}", field)
         if grouped and self._decimal:
             return f"{field[:40]!r} is not a number with the decimal mark {self._decimal!r}"
-        return f"{field[:40]!r} is not a number." + (f" {_ADVICE}" if grouped else "")
+        return f"{field[:40]!r} is not a number." + (f" {self._advice}" if grouped else "")

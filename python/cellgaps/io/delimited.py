@@ -17,7 +17,7 @@ from cellgaps.io.layout import Layout, find_layout, sample_records, sampled
 from cellgaps.io.limits import require_memory
 from cellgaps.io.sparse import stacked, to_csr
 from cellgaps.io.tables import unescaped
-from cellgaps.io.text import Block, Record, fitted, read_blocks, split, trimmed
+from cellgaps.io.text import Block, Record, fitted, read_blocks, read_records, split, trimmed
 
 
 @dataclass
@@ -44,7 +44,7 @@ def read_gct(path: Path, decimal: Mark | None = None, *, any_value: bool = False
         raise InputError("a GCT file must begin with its version (#1.2 or #1.3), a line of sizes, and a header")
     n_rows, n_columns, n_row_notes, n_column_notes = map(int, sizes if len(sizes) == 4 else [*sizes, "1", "0"])
     start = 1 + n_row_notes
-    top = list(islice((r for block in read_blocks(path) for r in block.records("\t")), 2, 3 + n_column_notes))
+    top = list(islice(read_records(path, "\t"), 2, 3 + n_column_notes))
     headers, *notes = (fitted(record, start + n_columns) for record in top)
     layout = Layout("\t", headers, range(start, len(headers)), top[-1].line + 1)
     grid = _read_rows(blocks, layout, decimal, any_value=any_value, tidy=False)

@@ -36,4 +36,4 @@ def sheet_as_text(path: Path, sheet: str | None) -> Iterator[Block]:
         ]
     )
     table = table.select(pl.all().str.replace_all(r"[\r\n]+", " "))
-    return blocks_of(io.StringIO(table.write_csv(include_header=False, separator="\t") if table.width else ""))
+    return blocks_of(io.StringIO(table.write_csv(include_header=False) if table.width else ""))

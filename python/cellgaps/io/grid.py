@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.io.annotated import annotate, named
-from cellgaps.io.headers import names_cells, names_genes
+from cellgaps.io.headers import is_annotation, is_label, names_cells, names_genes
 from cellgaps.io.limits import check_shape
 from cellgaps.io.names import Side, as_names, side_of_cells, some
 from cellgaps.io.sparse import Matrix, to_csr
@@ -61,21 +61,24 @@ def from_table(values: Matrix, labels: list[tuple[str, pl.Series]], headers: lis
         labels = labels[1:]
     if tidy and (keys := _keys_of_long_table(labels, headers)):
         return _pivoted(values, *keys)
+    columns = _named(headers, "column")
     if not labels:
-        return Grid(values, named(None, values.shape[0]), named(as_names(name or "unnamed" for name in headers)))
-    (corner, names), *notes = labels
-    rows = named(as_names(name or "unnamed" for name in names.cast(pl.String)))
+        return Grid(values, named(None, values.shape[0]), columns)
+    (corner, names), *notes = sorted(labels, key=lambda label: is_annotation(label[0]))
+    rows = _named(names.cast(pl.String).to_list(), "row")
     for position, (header, column) in enumerate(notes, 2):
         rows[header if header and header not in rows else f"column {position}"] = _annotation(column)
     if notes:
-        log.info("kept beside the matrix, as annotations: %s", some(rows.columns, 10))
-    grid = Grid(
-        values,
-        rows,
-        named(as_names(name or "unnamed" for name in headers)),
-        "rows" if names_cells(corner) else "columns" if names_genes(corner) else None,
-    )
+        level = logging.INFO if all(is_label(header) for header, _ in notes) else logging.WARNING
+        log.log(level, "kept beside the matrix, as annotations: %s", some(rows.columns, 10))
+    grid = Grid(values, rows, columns, "rows" if names_cells(corner) else "columns" if names_genes(corner) else None)
     return _without_summaries(grid) if tidy else grid
+
+
+def _named(names: list[str], what: str) -> pd.DataFrame:
+    if count := sum(not name for name in names):
+        log.warning("%d of the %ss have no name, and are called 'unnamed'", count, what)
+    return named(as_names(name or "unnamed" for name in names))
 
 
 def _names_anything(header: str) -> bool:
@@ -83,7 +86,7 @@ def _names_anything(header: str) -> bool:
 
 
 def _is_row_numbers(column: pl.Series) -> bool:
-    if str(column[0]) not in ("0", "1") if len(column) else True:
+    if str(column[0]) not in ("0", "1"):
         return False
     first = int(column[0])
     return column.cast(pl.String).equals(pl.int_range(first, first + len(column), eager=True).cast(pl.String))
@@ -130,8 +133,9 @@ def _pivoted(values: Matrix, down: pl.Series, across: pl.Series, side: Side | No
 def _coded(names: pl.Series) -> tuple[npt.NDArray[np.uint32], pd.DataFrame]:
     """Numbers the names in the order in which they first appear."""
     distinct = names.unique(maintain_order=True)
-    if distinct.has_nulls():
-        raise InputError(f"row {names.is_null().arg_true()[0] + 1:,} has no name")
+    if distinct.has_nulls() or "" in distinct.cast(pl.String):
+        row = (names.cast(pl.String).fill_null("") == "").arg_true()[0]
+        raise InputError(f"row {row + 1:,} below the header lacks the name of its gene or cell")
     codes = names.cast(pl.String).cast(pl.Enum(distinct.cast(pl.String))).to_physical().cast(pl.UInt32)
     return codes.to_numpy(), named(as_names(distinct))
 

@@ -5,9 +5,10 @@ import re
 _OF_GENES = r"(ensembl|ens|entrez|ncbi|hgnc|mgi|external)?(gene|feature|transcript|probe|probeset)"
 _GENE = re.compile(rf"{_OF_GENES}s?(id|name|symbol|shortname)?s?|(ensembl|entrez|ncbi|hgnc|mgi)(id)?|(hgnc|mgi)?symbol")
 _CELL = re.compile(r"(cell|barcode|cellbarcode|spot)s?(id|name)?s?|obsnames")
-_ANY_NAME = re.compile(r"|ids?|names?|index|rownames?|varnames|idref|unnamed0|indexlevel0|trackingid|sample(id|name)?")
+_ANY_NAME = re.compile(r"|id|names?|index|rownames?|varnames|idref|unnamed0|indexlevel0|trackingid|sample(id|name)?")
 _ANNOTATION = re.compile(
     r"chr|chrom|chromosome|start|end|strand|description|(gene|transcript|effective)?(length|width|type|biotype)"
+    r"|label|celltype|(assigned|seurat)?clusters?|leiden|louvain|batch"
 )
 
 
@@ -26,8 +27,12 @@ def names_rows(header: str) -> bool:
 
 def is_label(header: str) -> bool:
     """Whether its column is no part of the matrix, even if it holds numbers, as Entrez IDs and lengths do."""
-    return names_rows(header) or _ANNOTATION.fullmatch(_bare(header)) is not None
+    return names_rows(header) or is_annotation(header)
+
+
+def is_annotation(header: str) -> bool:
+    return _ANNOTATION.fullmatch(_bare(header)) is not None
 
 
 def _bare(header: str) -> str:
-    return re.sub(r"[\s_.:#-]", "", header.lower())
+    return re.sub(r"[\s_.:#-]", "", header.lower()) or header

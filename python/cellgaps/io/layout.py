@@ -1,7 +1,6 @@
 """Works out, from the first lines of a text table, its separator, its header and which columns hold the matrix."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise, takewhile
@@ -9,7 +8,7 @@ from itertools import chain, islice, pairwise, takewhile
 from cellgaps.errors import InputError
 from cellgaps.io.decimals import is_number, is_text
 from cellgaps.io.headers import is_label, names_rows
-from cellgaps.io.text import Block, Record, fitted, splits, trimmed
+from cellgaps.io.text import Block, Record, fitted, splits, trimmed, usual
 
 _FEWEST_LINES = 12
 _MOST_LINES = 500
@@ -53,8 +52,10 @@ def find_layout(sample: Block) -> Layout:
     rows = [record for record in records if _is_row(record.fields)]
     if not rows:
         raise InputError(_why_no_rows(records))
-    raw_width = max(Counter(len(row.fields) for row in rows).items(), key=lambda item: item[::-1])[0]
+    raw_width = usual(len(row.fields) for row in rows)
     rows = [row for row in rows if len(row.fields) == raw_width]
+    filled = usual(len(trimmed(row.fields)) for row in rows)
+    rows = [row for row in rows if len(trimmed(row.fields)) >= filled]  # spreadsheets pad their titles
     width = max(len(trimmed(row.fields)) for row in rows)
     header = _header([record for record in records if record.line < rows[0].line], rows[0], width)
     if header is None:
@@ -65,7 +66,7 @@ def find_layout(sample: Block) -> Layout:
     if not rows:
         raise InputError(f"there are no rows below the header in line {header.line}")
     names = trimmed(header.fields)
-    if len(names) == width - 1 and len(header.fields) > len(names) and raw_width == width:
+    if len(names) == width - 1 and _holds_text(rows, width - 1):  # remarks at the side
         names.append("")
     elif len(names) == width - 1:  # R leaves out the header of the row names
         if names_rows(names[0]) and not _holds_text(rows, 1):
@@ -88,13 +89,14 @@ def sample_records(sample: Block, separator: str) -> list[Record]:
 
 
 def _separator(sample: Block) -> str:
-    """The one that lays bare the most numbers."""
+    """The one that lays bare the most numbers. A tab need only lay bare one, since no field holds tabs."""
     lines = [line for _, line in sample.lines() if line.strip()][-_FEWEST_LINES:]
     lines = [line if '"' in line else line[-2000:] for line in lines]
 
-    def score(candidate: tuple[str, list[list[str]]]) -> tuple[int, int]:
+    def score(candidate: tuple[str, list[list[str]]]) -> tuple[bool, int, int]:
         rows = [row for row in candidate[1] if len(row) > 1]
-        return sum(is_number(field) for row in rows for field in row[-1000:]), len(rows)
+        numbers = sum(is_number(field) for row in rows for field in row[-1000:])
+        return candidate[0] == "\t" and numbers > 0, numbers, len(rows)
 
     return max(splits(lines), key=score)[0]
 
@@ -119,7 +121,9 @@ def _header(above: list[Record], first: Record, width: int) -> Record | None:
     fitting = [record for record in plain if width - 1 <= len(trimmed(record.fields)) <= len(first.fields)]
     if width <= 3:  # a title is as short as R's header would be
         fitting = [record for record in fitting if len(trimmed(record.fields)) >= width] or fitting[-1:]
-    if fitting and not (_is_header(first, width, ask=False) and is_label(first.fields[0]) and width <= 3):
+        if fitting and len(trimmed(fitting[0].fields)) < width and first.fields[0] and is_label(first.fields[0]):
+            return first
+    if fitting:
         if len(trimmed(fitting[0].fields)) >= width and not _is_header(fitting[0], width):
             raise InputError(f"line {fitting[0].line} holds numbers, but is not as long as the rows below it")
         if not _is_spoilt_row(fitting[0], first):
@@ -127,21 +131,19 @@ def _header(above: list[Record], first: Record, width: int) -> Record | None:
     if _is_header(first, width):
         return first
     if plain:
-        fitted(plain[-1], len(first.fields))
+        is_title = len(trimmed(plain[-1].fields)) == 1
+        fitted(plain[-1] if is_title else Record(plain[-1].line, trimmed(plain[-1].fields)), len(first.fields))
     if above and len(trimmed(fields := _uncommented(above[-1]).fields)) == width and all(map(is_text, fields[1:width])):
         return _uncommented(above[-1])
     return None
 
 
 def _is_spoilt_row(short: Record, first: Record) -> bool:
-    """A name and then numbers is no header of R's, but a row that lacks a field."""
-    fields = _edges(trimmed(short.fields))
-    return (
-        len(short.fields) < len(first.fields)
-        and len(fields) > 1
-        and is_text(fields[0])
-        and (all(map(is_number, fields[1:])) and not is_label(fields[0]))
-    )
+    """Numbers that repeat, or a name and then numbers, are no header of R's, but a row that lacks a field."""
+    name, *others = fields = _edges(trimmed(short.fields))
+    if len(trimmed(short.fields)) >= len(trimmed(first.fields)) or not others or not all(map(is_number, others)):
+        return False
+    return len(set(fields)) < len(fields) or (is_text(name) and not is_label(name))
 
 
 def _uncommented(record: Record) -> Record:
@@ -149,7 +151,7 @@ def _uncommented(record: Record) -> Record:
     return Record(record.line, [first, *record.fields[1:]] if first or record.fields[0] != "#" else record.fields[1:])
 
 
-def _is_header(record: Record, width: int, *, ask: bool = True) -> bool:
+def _is_header(record: Record, width: int) -> bool:
     fields = trimmed(record.fields)
     edges = _edges(fields[1:]) or fields
     numbers = [field for field in edges if is_number(field)]
@@ -158,8 +160,8 @@ def _is_header(record: Record, width: int, *, ask: bool = True) -> bool:
     whole = [int(field) for field in fields[1:width] if field.isdecimal()]
     if len(whole) < max(width - 1, 3) or any(left >= right for left, right in pairwise(whole)):
         return False
-    if len(whole) >= 10 or not ask:
-        return len(whole) >= 10
+    if len(whole) >= 10:
+        return True
     raise InputError(
         f"line {record.line} may name the columns by number, or be the first row. If it is the header, start it with"
         " the word 'gene'; if not, put a header above it."

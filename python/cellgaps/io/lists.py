@@ -1,7 +1,9 @@
 """Small files that go with a matrix: tables of cell labels, lists of genes, and gene sets."""
 
+import logging
 import re
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,13 @@ import polars as pl
 from cellgaps.errors import InputError
 from cellgaps.io.decimals import is_number
 from cellgaps.io.files import suffix_of
-from cellgaps.io.headers import names_genes, names_rows
+from cellgaps.io.headers import is_annotation, names_rows
 from cellgaps.io.names import Names, are_real, as_names, made_unique, some
 from cellgaps.io.read import text_of
 from cellgaps.io.tables import unescaped
-from cellgaps.io.text import SEPARATORS, Block, Record, fitted, read_records, trimmed
+from cellgaps.io.text import SEPARATORS, Block, Record, fitted, read_records, trimmed, usual
+
+log = logging.getLogger("cellgaps")
 
 _MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A")
 _WHOLE_LINE = "\x1f"
@@ -30,11 +34,17 @@ def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
     else:
         records = _records(list(text_of(path)), cells)
     known = set(cells)
-    hits = Counter(column for _, fields in records for column, field in enumerate(fields) if field in known)
-    key, count = hits.most_common(1)[0] if hits else (0, 0)
-    if are_real(cells) and count:
+    key = _column_of([fields for _, fields in records], known)
+    if are_real(cells) and key is not None:
         return _by_name(records, key, known)
     return _by_position(records, cells)
+
+
+def _column_of(rows: list[list[str]], known: set[str]) -> int | None:
+    """The first of the columns that hold the most of the `known` names."""
+    hits = {(column, field) for row in rows for column, field in enumerate(row) if field in known}
+    counts = Counter(column for column, _ in hits)
+    return max(sorted(counts), key=counts.__getitem__, default=None)
 
 
 def _records(blocks: list[Block], cells: Names) -> list[Record]:
@@ -63,7 +73,7 @@ def _unescaped(fields: list[str]) -> list[str]:
 
 def _by_name(records: list[Record], key: int, cells: set[str]) -> pd.DataFrame:
     rows = [record for record in records if record.fields[key : key + 1] and record.fields[key] in cells]
-    width = max(Counter(len(row.fields) for row in rows).items(), key=lambda item: item[::-1])[0]
+    width = usual(len(row.fields) for row in rows)
     above = [record.fields for record in records if record.line < rows[0].line]
     # Rows of other cells may lie between the header and the first row of ours, and titles above it.
     header = next((fields for fields in above if len(fields) == width and names_rows(fields[key])), None)
@@ -92,6 +102,8 @@ def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
         )
     if n_above not in (0, 1):
         raise InputError(f"it has {len(records):,} lines for {len(cells):,} cells, and no names to match by")
+    if width == 1:
+        _check_first_line(firsts, is_header=bool(n_above))
     header = records[0].fields if n_above else []
     rows = [fitted(record, width) for record in records[n_above:]]
     table = _frame(rows, [""] * (width - len(header)) + header, width)
@@ -99,6 +111,16 @@ def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
     if has_names and set(table.iloc[:, 0]) == set(cells):
         table = table.set_axis(as_names(table.iloc[:, 0])).loc[cells]
     return _typed(table.iloc[:, int(has_names) :])
+
+
+def _check_first_line(lines: list[str], *, is_header: bool) -> None:
+    """With a line too few or too many, every cell would get its neighbour's value."""
+    first, *others = lines
+    if is_header and first in others:
+        raise InputError(f"it has {len(lines):,} values for {len(others):,} cells, and no names to match by")
+    stands_out = is_annotation(first) or first == "x" or (not is_number(first) and all(map(is_number, others)))
+    if not is_header and first not in others and (stands_out or min(Counter(others).values(), default=0) > 2):
+        raise InputError(f"if {first!r} is a header, a cell's value is missing. If it is not, put a header above it.")
 
 
 def _frame(rows: list[list[str]], header: list[str], width: int) -> pd.DataFrame:
@@ -114,13 +136,16 @@ def _typed(table: pd.DataFrame) -> pd.DataFrame:
     """Columns of numbers become numeric. Row numbers, which R and pandas write under no header, are dropped."""
     typed: dict[Any, Any] = {}
     for name, column in table.items():
-        texts = column.where(~column.isin(_MISSING), None)
+        texts = column.str.normalize("NFC").str.replace("\u00a0", " ")  # labels that look alike are alike
+        texts = texts.where(~texts.isin(_MISSING), None)
         present = texts.dropna()
         if name == "column 1" and table.shape[1] > 1 and present.is_unique and present.str.isdecimal().all():
             continue
         has_decimal_commas = present.str.contains(r",(?!\d{3}$)").any() and not present.str.contains(r"\.").any()
         numbers = pd.to_numeric(texts.str.replace(",", ".") if has_decimal_commas else texts, errors="coerce")
         is_numeric = np.isfinite(numbers).sum() == len(present) and not any(re.match(r"0\d", text) for text in present)
+        if len(present) / 2 < np.isfinite(numbers).sum() < len(present):
+            log.warning("the column %r is taken as text, for %s", name, some(texts[~np.isfinite(numbers)].dropna()))
         typed[name] = numbers if is_numeric and numbers.nunique() == present.nunique() else texts
     return pd.DataFrame(typed, index=table.index)
 
@@ -131,13 +156,14 @@ def read_gene_list(path: Path, genes: Names) -> list[str]:
     rows = [trimmed(fields) for _, fields in records if not fields[0].startswith("#")]
     if len(rows) == 1:
         return rows[0]
-    hits = Counter(column for row in rows for column, field in enumerate(row) if field in genes)
-    key = hits.most_common(1)[0][0] if hits else 0
-    if any(field in genes and field != row[key] for row in rows for field in row if len(row) > key):
+    known = set(genes)
+    key = _column_of(rows, known) or 0
+    if any(field in known and row[key : key + 1] != [field] for row in rows for field in row):
         raise InputError("it has gene names in several columns: give one name to a line")
     names = [row[key] for row in rows if len(row) > key and row[key]]
-    has_header = names and names[0] not in genes and (names_genes(names[0]) or names_rows(names[0]) or names[0] == "x")
-    return names[1:] if has_header else names
+    above = takewhile(lambda name: name not in known, names)
+    start = max((count for count, name in enumerate(above, 1) if names_rows(name) or name == "x"), default=0)
+    return names[start:]
 
 
 def read_gmt(path: Path) -> dict[str, list[str]]:

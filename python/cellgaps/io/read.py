@@ -92,10 +92,19 @@ def read(
         data = as_anndata(source, layer, options)
         matrix = matrix_of(data, layer)
         data = annotations_of(data, layer)
-        with np.errstate(over="ignore"):
-            data.X = matrix if matrix.dtype == np.float32 else to_csr(matrix.astype(np.float32))
+        data.X = _as_float32(matrix)
     report_size(matrix, source)
     return data
+
+
+def _as_float32(matrix: Matrix) -> Matrix:
+    if matrix.dtype == np.float32:
+        return matrix
+    try:
+        with np.errstate(over="raise"):
+            return to_csr(matrix.astype(np.float32))
+    except FloatingPointError as error:
+        raise InputError(f"it holds values up to {abs(matrix.data).max():g}, which is too large") from error
 
 
 def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAULTS) -> anndata.AnnData:

@@ -50,10 +50,16 @@ def load(path: FilePath, kind: type | None = None) -> "Factorization | Imputatio
     With `kind`, which is `Factorization` or `Imputation`, a result of the other kind is refused.
     """
     with reading(path) as source:
-        result = _load_h5ad(source)
+        result = _load_folder(source) if source.is_dir() else _load_h5ad(source)
         if kind is not None and not isinstance(result, kind):
             raise InputError(f"it holds the wrong kind of result: {type(result).__name__}, not {kind.__name__}")
         return result
+
+
+def _load_folder(path: Path) -> "Factorization":
+    from cellgaps.io.cogaps_csv import read_folder  # which needs the results that need this module
+
+    return read_folder(path)
 
 
 def _load_h5ad(path: Path) -> "Factorization | Imputation":

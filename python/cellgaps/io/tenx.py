@@ -22,7 +22,7 @@ from cellgaps.io.market import read_entries, read_header
 from cellgaps.io.names import Side, as_names, some
 from cellgaps.io.sparse import to_csr
 from cellgaps.io.tables import unescaped
-from cellgaps.io.text import read_blocks, trimmed
+from cellgaps.io.text import read_records, trimmed
 
 log = logging.getLogger("cellgaps")
 
@@ -56,15 +56,19 @@ def find_matrix(folder: Path, genome: str | None) -> tuple[Path, str | None]:
 
 
 def read_market(path: Path, cells: Side | None = None, *, any_value: bool = False) -> Grid:
-    """With cells in rows, as that spares turning the matrix round afterwards."""
+    """With cells in rows, as that spares turning the matrix round. With `any_value` and no names, as it is laid out."""
     with reading(path):
         header = read_header(path)
-        obs, var, side = _names_beside(path, header.shape, cells)
+        side = cells or ("rows" if any_value else "columns")
+        n_cells, n_genes = header.shape[:: 1 if side == "rows" else -1]
+        obs, var, side = _names_beside(path, header.shape, cells) or (named(None, n_cells), named(None, n_genes), side)
         entries = read_entries(path, header, any_value=any_value)
     return Grid(to_csr(entries if side == "rows" else entries.T), obs, var, "rows")
 
 
-def _names_beside(matrix: Path, shape: tuple[int, int], cells: Side | None) -> tuple[pd.DataFrame, pd.DataFrame, Side]:
+def _names_beside(
+    matrix: Path, shape: tuple[int, int], cells: Side | None
+) -> tuple[pd.DataFrame, pd.DataFrame, Side] | None:
     n_rows, n_columns = shape
     sizes: dict[Side, tuple[int, int]] = {"columns": (n_columns, n_rows), "rows": (n_rows, n_columns)}
     if cells:
@@ -79,8 +83,7 @@ def _names_beside(matrix: Path, shape: tuple[int, int], cells: Side | None) -> t
                     return named(as_names(barcodes[0])), _features(features), side
         if any(files) and beginnings != [""]:
             raise InputError(_disagreement(files, [barcodes, features], shape))
-    side, (n_cells, n_genes) = next(iter(sizes.items()))
-    return named(None, n_cells), named(None, n_genes), side
+    return None
 
 
 def _disagreement(files: list[Path | None], names: list[pd.DataFrame | None], shape: tuple[int, int]) -> str:
@@ -94,7 +97,7 @@ def _disagreement(files: list[Path | None], names: list[pd.DataFrame | None], sh
 def _read_names(path: Path, shape: tuple[int, int]) -> pd.DataFrame:
     separator = "," if suffix_of(path) == ".csv" else "\t"
     with reading(path):
-        rows = [trimmed(record.fields) for block in read_blocks(path) for record in block.records(separator)]
+        rows = [trimmed(record.fields) for record in read_records(path, separator)]
     if len(rows) - 1 in shape and (names_rows(rows[0][0]) or rows[0] == ["x"]):  # a header, R's among them
         del rows[0]
     table = pd.DataFrame(rows, dtype=object).fillna("")

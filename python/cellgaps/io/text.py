@@ -3,8 +3,9 @@
 import csv
 import gzip
 import io
+import statistics
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -115,6 +116,11 @@ def trimmed(fields: list[str]) -> list[str]:
     while end and not fields[end - 1].strip():
         end -= 1
     return fields[:end]
+
+
+def usual(widths: Iterable[int]) -> int:
+    """The commonest, or the largest of several."""
+    return max(statistics.multimode(widths))
 
 
 def fitted(record: Record, width: int) -> list[str]:

@@ -10,9 +10,11 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from cellgaps.cogaps.result import Factorization
 from cellgaps.errors import InputError
 from cellgaps.io import parts
 from cellgaps.io.annotated import annotations_of, fresh_copy, matrix_of
+from cellgaps.io.cogaps_csv import write_folder
 from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading, suffix_of
 from cellgaps.io.market import write_market
 from cellgaps.io.names import Names, Side, as_names, made_unique
@@ -50,10 +52,16 @@ def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
 
     Args:
         data: An AnnData, array, sparse matrix or frame with cells in rows, or the path of a file to convert.
+            A `Factorization` is written as the folder that R CoGAPS's `fromCSV` reads.
         path: Its suffix gives the format. .h5ad and .zarr keep all annotations. .csv, .tsv, .txt and .parquet are
             tables. .mtx gets two files of names beside it, as in a 10x folder. Text is gzipped if .gz follows.
         cells: Whether the cells of a table are its "rows" or, by default, its "columns".
     """
+    if isinstance(data, Factorization):
+        if cells is not None:
+            raise InputError(f"cells={cells!r} does not apply to a factorization")
+        write_folder(data, path)
+        return
     with reading(data) if is_path(data) else nullcontext() as source:
         path = check_write(path, source or getattr(data, "filename", None))
         annotated = as_anndata(source or data)
@@ -85,6 +93,8 @@ def _write_text(matrix: Matrix, corner: str, rows: Names, columns: Names, path: 
         for start, block in _row_blocks(matrix, _TEXT_BLOCK_ENTRIES):
             # Only the values that are not zero are formatted. Each entry then picks its text.
             texts = pl.concat([pl.Series(["0"]), pl.Series(block.data).cast(pl.String).str.strip_suffix(".0")])
+            if separator == "\t":  # between tabs, 1.125 could be read as 1125
+                texts = texts.zip_with(~texts.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$"), texts + "0")
             picks = type(block)(
                 (np.arange(1, block.nnz + 1, dtype=np.uint32), block.indices, block.indptr), block.shape
             )

@@ -1,0 +1,137 @@
+import datetime
+import warnings
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse as sp
+import xlsxwriter
+
+import cellgaps as cg
+from cellgaps.inputs import as_expression
+
+
+def saved(data, path):
+    with warnings.catch_warnings(action="ignore"):
+        data.write_zarr(path) if path.suffix == ".zarr" else data.write_h5ad(path)
+    return path
+
+
+@pytest.fixture
+def scaled(data):
+    """As after scanpy's tutorial: X is z-scored and has lost a gene, and the counts lie elsewhere."""
+    whole = data.copy()
+    whole.raw = data
+    part = whole[:, :3].copy()
+    part.layers["counts"] = part.X.copy()
+    part.X = part.X.toarray() - 2
+    return part
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+@pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix, lambda matrix: matrix.toarray().astype(np.int64)])
+def test_anndata_files(form, name, tmp_path, data, assert_same):
+    stored = anndata.AnnData(form(data.X), obs=data.obs.assign(day=[1, 2, 3]), var=data.var)
+    found = cg.read(saved(stored, tmp_path / name))
+    assert_same(found, data)
+    assert list(found.obs["day"]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+def test_layers_and_raw(name, tmp_path, scaled, data, assert_same):
+    path = saved(scaled, tmp_path / name)
+    assert_same(cg.read(path, layer="counts"), data[:, :3])
+    assert_same(cg.read(path, layer="raw"), data)
+    with pytest.raises(cg.InputError, match="no layer 'spliced'; the layers are: 'counts', 'raw'"):
+        cg.read(path, layer="spliced")
+
+
+def test_z_scores_point_to_what_would_serve(tmp_path, scaled):
+    with pytest.raises(cg.InputError, match=r"a\.h5ad: .*z-scored.*layer='counts' or layer='raw'"):
+        as_expression(saved(scaled, tmp_path / "a.h5ad"))
+
+
+def test_a_file_without_x_lists_its_layers(tmp_path, scaled):
+    del scaled.X
+    with pytest.raises(cg.InputError, match="no X; choose a layer from: 'counts', 'raw'"):
+        cg.read(saved(scaled, tmp_path / "a.h5ad"))
+
+
+def test_values_past_single_precision_do_not_become_infinite(tmp_path):
+    with pytest.raises(cg.InputError, match="too large"):
+        cg.read(saved(anndata.AnnData(np.array([[1e300, 1]])), tmp_path / "a.h5ad"))
+
+
+def test_a_small_file_that_claims_huge_arrays_is_refused(tmp_path, data):
+    with h5py.File(path := saved(data, tmp_path / "a.h5ad"), "r+") as file:
+        del file["X/data"]
+        file.create_dataset("X/data", (10**13,), np.float32, chunks=(1024,))
+    with pytest.raises(cg.InputError, match=r"needs about 40,000\.0 GB"):
+        cg.read(path)
+
+
+def test_loom(tmp_path, data, assert_same):
+    with h5py.File(path := tmp_path / "a.loom", "w") as file:
+        file.create_dataset("matrix", data=2 * data.X.toarray().T, chunks=(2, 2))
+        file["layers/spliced"] = data.X.toarray().T
+        file["row_attrs/Gene"] = np.array(data.var_names, "S")
+        file["col_attrs/CellID"] = np.array(data.obs_names, "S")
+        file["col_attrs/Type"] = np.array(["&#947;&#948; T", "B", "B"], "S")
+    assert_same(cg.read(path, layer="spliced"), data)
+    assert cg.read(path).X.sum() == 2 * data.X.sum()
+    assert cg.read(path).obs["Type"].iloc[0] == "\u03b3\u03b4 T"
+
+
+@pytest.mark.parametrize("names", ["gene", "__index_level_0__"])
+def test_parquet_with_its_names_last_as_pandas_stores_them(names, tmp_path, data, assert_same):
+    table = pl.DataFrame(data.X.toarray().T, list(data.obs_names), orient="row")
+    table.with_columns(pl.Series(names, list(data.var_names))).write_parquet(tmp_path / "a[1].parquet")
+    assert_same(cg.read(tmp_path / "a[1].parquet"), data)
+
+
+def test_a_gap_in_parquet(tmp_path):
+    pl.DataFrame({"gene": ["X", "Y"], "a": [1, None]}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(cg.InputError, match="row 'Y', column 'a': the value is missing"):
+        cg.read(tmp_path / "a.parquet")
+
+
+def workbook(path, **sheets):
+    with xlsxwriter.Workbook(path, {"default_date_format": "d-mmm"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return path
+
+
+def test_sheets(tmp_path, data, assert_same):
+    rows = [["gene", *data.obs_names], *([gene, *data.to_df()[gene]] for gene in data.var_names)]
+    assert_same(cg.read(workbook(tmp_path / "a.xlsx", counts=[["Table S1"], [], *rows], empty=[])), data)
+    path = workbook(tmp_path / "b.xlsx", notes=[["see the paper"]], counts=rows)
+    assert_same(cg.read(path, sheet="counts"), data)
+    with pytest.raises(cg.InputError, match=r"choose a sheet .*'notes', 'counts'"):
+        cg.read(path)
+
+
+def test_a_sheet_keeps_its_digits_and_its_dates_stay_names(tmp_path):
+    rows = [["gene", "a", "b"], ["X", 1.125, 3e-12], [datetime.date(2020, 3, 1), 0, 2]]
+    found = cg.read(workbook(tmp_path / "a.xlsx", counts=rows))
+    np.testing.assert_array_equal(found.X.toarray(), np.float32([[1.125, 0], [3e-12, 2]]))
+    assert found.var_names[1].startswith("2020-03-01")
+
+
+def test_a_fault_in_a_sheet_has_its_row_number(tmp_path):
+    rows = [[], ["gene", "a", "b"], ["X", 1, 2], ["Y", 0, "none"], ["Z", 0, 1]]
+    with pytest.raises(cg.InputError, match="line 4, column 3"):
+        cg.read(workbook(tmp_path / "a.xlsx", counts=rows))
+
+
+def test_text_that_is_called_xls(file):
+    assert (
+        cg.read(file("gene\ta\tb\nX\t1\t2\n", "a.xls"))
+        .to_df()
+        .equals(pd.DataFrame({"X": np.float32([1, 2])}, ["a", "b"]))
+    )
