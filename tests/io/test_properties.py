@@ -75,3 +75,16 @@ def test_damage_gives_an_input_error_and_nothing_else(name, data, tmp_path, asse
     assert all(message.startswith(str(tmp_path)) for message in refusals)
     if name.endswith((".csv", ".tsv", ".mtx", ".gz")):  # our own readers always know the cause
         assert not [message for message in refusals if "not in the format that its name says" in message]
+
+
+@pytest.mark.parametrize("style", ["%g", "%.1f", "%.6f", "%.3e"])
+@given(
+    counts=arrays(np.int64, st.tuples(st.integers(1, 6), st.integers(1, 6)), elements=st.sampled_from([0, 0, 10, 3]))
+)
+def test_zeros_in_any_spelling_and_place(style, counts):
+    lines = [f"g{number}," + ",".join(style % count for count in row) for number, row in enumerate(counts)]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.csv").write_text("\n".join(lines))
+        matrix = cg.read(Path(folder, "a.csv")).X
+    np.testing.assert_array_equal(matrix.toarray().T, counts)
+    assert matrix.nnz == np.count_nonzero(counts)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+import numpy.typing as npt
 import pandas as pd
 import polars as pl
 
@@ -14,10 +16,11 @@ from cellgaps.errors import InputError
 from cellgaps.io.decimals import Mark, NumberParser
 from cellgaps.io.grid import Grid, from_table
 from cellgaps.io.layout import Layout, find_layout, sample_records, sampled
-from cellgaps.io.limits import require_memory
-from cellgaps.io.sparse import stacked, to_csr
+from cellgaps.io.sparse import Matrix, from_entries, stacked, to_csr
 from cellgaps.io.tables import unescaped
 from cellgaps.io.text import Block, Record, fitted, read_blocks, read_records, split, trimmed
+
+_ZERO = re.compile(rb"\n0([.,]0{1,8})?\n")
 
 
 @dataclass
@@ -26,7 +29,7 @@ class _Rows:
 
     lines: list[int] | range
     labels: pl.DataFrame
-    numbers: str = field(repr=False)
+    numbers: bytes = field(repr=False)
     """One to a line."""
 
 
@@ -60,27 +63,57 @@ def _read_rows(
     parser = NumberParser(decimal, layout.separator, any_value=any_value)
     numbers, width = layout.numbers, len(layout.numbers)
     label_type = pl.Categorical(pl.Categories.random())  # a long table repeats each name thousands of times
-    labels, values = [], []
-    for block in blocks:
-        block = block.from_line(layout.first_line)
-        rows = _narrow_rows(block, layout) or _any_rows(block, layout)
-        if not rows.lines:
-            continue
+    labels = []
 
-        def place(index: int, lines: list[int] | range = rows.lines) -> str:
-            column = numbers[index % width]
-            return f"line {lines[index // width]:,}, column {column + 1:,} ({layout.headers[column][:60]!r})"
+    def matrices() -> Iterator[Matrix]:
+        for block in blocks:
+            block = block.from_line(layout.first_line)
+            rows = _narrow_rows(block, layout) or _any_rows(block, layout)
+            if rows.lines:
+                names = [unescaped(column.str.strip_chars()).cast(label_type) for column in rows.labels]
+                labels.append(pl.DataFrame(names))
+                yield _parsed(rows, layout, parser)
 
-        require_memory(8 * len(rows.numbers), "reading on")
-        values.append(to_csr(parser.parse(rows.numbers, len(rows.lines) * width, place).reshape(-1, width)))
-        labels.append(pl.DataFrame([unescaped(column.str.strip_chars()).cast(label_type) for column in rows.labels]))
+    values = stacked(matrices(), width)
     parser.finish()
-    if not values:
+    if not labels:
         raise InputError("there are no rows of numbers")
     headers = unescaped(pl.Series(layout.headers)).to_list()
     label_headers = headers[: numbers.start] + headers[numbers.stop :]
     columns = list(zip(label_headers, pl.concat(labels), strict=True))
-    return from_table(stacked(values, width), columns, headers[numbers.start : numbers.stop], tidy=tidy)
+    return from_table(values, columns, headers[numbers.start : numbers.stop], tidy=tidy)
+
+
+def _parsed(rows: _Rows, layout: Layout, parser: NumberParser) -> Matrix:
+    width = len(layout.numbers)
+    fields, entries = _without_zeros(rows.numbers)
+
+    def place(index: int) -> str:
+        row, offset = divmod(int(entries[index]), width)
+        column = layout.numbers[offset]
+        return f"line {rows.lines[row]:,}, column {column + 1:,} ({layout.headers[column][:60]!r})"
+
+    return to_csr(from_entries(parser.parse(fields, len(entries), place), entries, (len(rows.lines), width)))
+
+
+def _without_zeros(fields: bytes) -> tuple[str, npt.NDArray[np.intp]]:
+    """The lines that need parsing, and their positions: most are the same spelling of zero, which is cut out."""
+    text = np.frombuffer(fields + b"\n", np.uint8)
+    keep = np.ones(len(text), np.bool_)
+    zero = _ZERO.search(fields)
+    size = len(zero[0]) - 1 if zero else 1
+    if zero:
+        start = zero.end() - 1  # the first stays, since it may show the decimal mark
+        span = max(len(text) - size - start, 0)
+        is_other = np.zeros(span, np.bool_)
+        for offset, byte in enumerate(zero[0]):
+            is_other |= text[start + offset :][:span] != byte
+        for offset in range(1, size + 1):
+            keep[start + offset :][:span] &= is_other
+    sources = np.flatnonzero(keep)
+    kept = text[sources]
+    ends = np.flatnonzero(kept == ord("\n"))
+    return kept[:-1].tobytes().decode(), np.arange(len(ends)) + (sources[ends] - ends) // size
 
 
 def _narrow_rows(block: Block, layout: Layout) -> _Rows | None:
@@ -92,13 +125,16 @@ def _narrow_rows(block: Block, layout: Layout) -> _Rows | None:
             if table.height == block.text.count("\n") + 1 and not any(table.null_count().row(0)):
                 numbers = table.drop_in_place(str(layout.numbers.start)).str.join("\n").item()
                 if not any(column.str.contains('"', literal=True).any() for column in table):
-                    return _Rows(range(block.first_line, block.first_line + numbers.count("\n") + 1), table, numbers)
+                    return _Rows(
+                        range(block.first_line, block.first_line + numbers.count("\n") + 1), table, numbers.encode()
+                    )
     return None
 
 
 def _any_rows(block: Block, layout: Layout) -> _Rows:
     separator, start, stop, width = layout.separator, layout.numbers.start, layout.numbers.stop, len(layout.headers)
     leading = re.compile(rf'(?:"([^"]*)"|([^"{separator}]+)){separator}' * start)
+    to_lines = bytes.maketrans(separator.encode(), b"\n")
     kept, labels, numbers = [], [], []
     lines = block.lines()
     for number, line in lines:
@@ -107,14 +143,14 @@ def _any_rows(block: Block, layout: Layout) -> _Rows:
         if match and rest[-1:].isdigit() and rest.count(separator) == stop - start - 1 and '"' not in rest:
             # The usual line, whose numbers need not each become a Python object.
             labels.append([name for name in match.groups() if name is not None])
-            numbers.append(rest.replace(separator, "\n"))
+            numbers.append(rest.encode().translate(to_lines))
         else:
             fields = split(number, line, separator, lines)
             if not trimmed(fields) or (line.startswith("#") and len(trimmed(fields)) < stop):
                 continue
             fields = fitted(Record(number, fields), width)
             labels.append(fields[:start] + fields[stop:])
-            numbers.append("\n".join(fields[start:stop]))
+            numbers.append("\n".join(fields[start:stop]).encode())
         kept.append(number)
     columns = [pl.Series(str(position), column) for position, column in enumerate(zip(*labels, strict=True))]
-    return _Rows(kept, pl.DataFrame(columns), "\n".join(numbers))
+    return _Rows(kept, pl.DataFrame(columns), b"\n".join(numbers))

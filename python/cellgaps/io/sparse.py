@@ -84,13 +84,15 @@ def _from_block(block: Any) -> Matrix:
     if np.ma.is_masked(block):
         block = block.astype(np.float64).filled(np.nan)
     dense = np.ascontiguousarray(block)
-    n_rows, n_columns = dense.shape
     entries = np.flatnonzero(dense != 0)
-    row_starts = np.arange(n_rows + 1) * n_columns
+    return from_entries(_as_floats(dense.ravel()[entries]), entries, dense.shape)
+
+
+def from_entries(values: npt.NDArray[Any], entries: npt.NDArray[np.intp], shape: tuple[int, int]) -> Matrix:
+    """`entries` are the rising positions of the `values`, counted along each row in turn."""
+    row_starts = np.arange(shape[0] + 1) * shape[1]
     offsets = np.searchsorted(entries, row_starts)
-    values = _as_floats(dense.ravel()[entries])
-    entries -= np.repeat(row_starts[:-1], np.diff(offsets))
-    return sp.csr_matrix((values, entries, offsets), shape=dense.shape)
+    return sp.csr_matrix((values, entries - np.repeat(row_starts[:-1], np.diff(offsets)), offsets), shape=shape)
 
 
 def _from_sparse(matrix: Any) -> Matrix:
