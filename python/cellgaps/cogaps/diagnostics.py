@@ -25,7 +25,8 @@ MAX_ATOM_DRIFT = 0.03
 MIN_SAMPLES = 10
 MIN_ITERATIONS = 50
 MIN_Z = 2
-"""A pattern is empty if no gene, or no cell, has a weight this many SDs above zero."""
+"""A pattern is empty if no gene, or no cell, has a weight this many SDs above zero. A given pattern never is: new
+data may well lack it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,12 +82,13 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
         }
     )
     others, totals = np.delete(alike, position, axis=0), total_weights(kept)
+    faint = _is_faint(kept.gene_mean, kept.gene_sd) | _is_faint(kept.cell_mean, kept.cell_sd)
     by_pattern = pl.DataFrame(
         {
             "share": totals / (totals.sum() or 1),
             "stability": others.mean(axis=0) if len(others) else np.full(len(totals), np.nan),
             "found_by": (alike >= SAME_PATTERN).sum(axis=0),
-            "empty": _is_faint(kept.gene_mean, kept.gene_sd) | _is_faint(kept.cell_mean, kept.cell_sd),
+            "empty": faint & (problem.fixed_genes is None and problem.fixed_cells is None),
         }
     ).fill_nan(None)
     in_mode = np.array([each.chi_squares for each in settling])[same_mode]

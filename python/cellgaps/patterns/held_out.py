@@ -40,6 +40,8 @@ class HeldOut:
         if problem.weights is not None:
             sigma = np.ravel(_sigma(problem, problem.weights)[cells, genes]).astype(np.float64)
             weights = np.where(sigma > 0, sigma, 0.1) ** -2.0
+        if not weights.any():
+            raise InputError("nearly every entry has infinite uncertainty, so none could be held out")
         return cls(cells, genes, values, weights, float(matrix.data.max()))
 
     def hidden_from(self, problem: Problem) -> Problem:
@@ -48,18 +50,26 @@ class HeldOut:
         return problem.with_uncertainty(sigma if problem.weights is None else sigma + _sigma(problem, problem.weights))
 
     def errors(self, cell_weights: np.ndarray, gene_weights: np.ndarray) -> np.ndarray:
-        """The weighted, squared error of the factors' product at each entry."""
+        """The weighted, squared error at each entry, of the best straight-line function of the factors' product.
+
+        The default uncertainty makes every fit of counts run low. Surplus patterns lessen that bias without finding
+        anything, and the line takes away their reward for it.
+        """
         chunks = (slice(start, start + _CHUNK) for start in range(0, len(self.values), _CHUNK))
         fitted = [np.einsum("ik,ik->i", cell_weights[self.cells[at]], gene_weights[self.genes[at]]) for at in chunks]
-        return np.asarray(self.weights * (np.minimum(np.concatenate(fitted), self.ceiling) - self.values) ** 2)
+        x, y = (
+            values - np.average(values, weights=self.weights)
+            for values in (np.minimum(np.concatenate(fitted), self.ceiling, dtype=np.float64), self.values)
+        )
+        slope = np.sum(self.weights * x * y) / (np.sum(self.weights * x * x) or 1)
+        return np.asarray(self.weights * (y - max(slope, 0) * x) ** 2)
 
     def error_without_patterns(self, hidden: Problem) -> float:
         """The mean error of (cell's total) x (gene's total) / (grand total), which knows of no programmes."""
         matrix = hidden.matrix.copy()
         matrix.data[hidden.weights == 0] = 0
         cells, genes = (np.asarray(matrix.sum(axis, np.float64)).reshape(-1, 1) for axis in (1, 0))
-        seen = 1 - len(self.values) / math.prod(matrix.shape)
-        return float(self.errors(cells / (cells.sum() * seen), genes).mean())
+        return float(self.errors(cells / cells.sum(), genes).mean())
 
 
 def _sigma(problem: Problem, weights: np.ndarray) -> Matrix:
