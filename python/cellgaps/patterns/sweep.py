@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,17 @@ from cellgaps.options import resolve_seed, resolve_threads, whole_number
 from cellgaps.patterns.choice import PatternChoice, apply_rule
 from cellgaps.patterns.held_out import HeldOut
 from cellgaps.progress import progress_bar
+
+SECOND_LOOK = 2
+"""The candidate just below the choice gets this many times `n_chains` more chains before it is turned down."""
+
+
+class _Trial(NamedTuple):
+    """Of the best chain for one number of patterns."""
+
+    chi_square: float
+    errors: np.ndarray
+    summary: dict[str, Any]
 
 
 def choose_n_patterns(
@@ -47,7 +59,8 @@ def choose_n_patterns(
     5% of the entries (at most a million) are held out, the same for every candidate. Each candidate gets `n_chains`
     chains: the one that fits best is scored, and the others give its patterns' stability. `.best` is the smallest
     candidate whose error is as good as the lowest: within one standard error, or within 2% of what the lowest gains
-    over a model without patterns. The other arguments are those of `factorize`.
+    over a model without patterns. The candidate below it is given more chains first, in case its own were unlucky.
+    The other arguments are those of `factorize`.
 
     >>> import cellgaps as cg
     >>> cg.choose_n_patterns(cg.simulate(150, 200, n_patterns=3, seed=0), [1, 2, 3], seed=0).best
@@ -63,22 +76,31 @@ def choose_n_patterns(
     problem = prepare(as_expression(data, layer=layer), transform, mask_var, uncertainty).problem
     held_out = HeldOut.draw(problem, seed)
     problem = held_out.hidden_from(problem)
+    plain_error = held_out.error_without_patterns(problem)
+
+    def try_out(some: Sequence[Settings], seeds: range) -> dict[int, _Trial]:
+        tasks = [(settings, chain_seed) for settings in some for chain_seed in seeds]
+        trials, chains = {}, []
+        with progress_bar(progress, "choosing K", len(tasks), "chain") as advance:
+            for (settings, _), chain in zip(tasks, _run_tasks(problem, tasks, threads), strict=True):
+                advance(1)
+                chains.append(chain)
+                if len(chains) == len(seeds):
+                    trials[settings.n_patterns], chains = _trial(chains, problem, held_out), []
+        return trials
 
     # The largest goes first, so that a sweep too large for memory is refused at once.
-    tasks = [(settings, seed + chain) for settings in reversed(ladder) for chain in range(n_chains)]
-    rows, errors = [], {}
-    chains: list[Posterior] = []
-    with progress_bar(progress, "choosing K", len(tasks), "chain") as advance:
-        for (settings, _), chain in zip(tasks, _run_tasks(problem, tasks, threads), strict=True):
-            advance(1)
-            chains.append(chain)
-            if len(chains) == n_chains:
-                kept = best_of(chains)
-                errors[settings.n_patterns] = held_out.errors(kept.cell_mean, kept.gene_mean).astype(np.float32)
-                rows.append({"n_patterns": settings.n_patterns} | _summary(kept, chains, problem))
-                chains = []
-    table = _with_errors(pl.DataFrame(rows).sort("n_patterns"), errors)
-    best, rule = apply_rule(table, held_out.error_without_patterns(problem))
+    trials = try_out(ladder[::-1], range(seed, seed + n_chains))
+    # With just enough patterns, chains often split one programme and miss another, so that one more seems needed.
+    below = {upper.n_patterns: lower for lower, upper in pairwise(ladder)}
+    while True:
+        best, rule = apply_rule(table := _table(trials), plain_error)
+        if (runner_up := below.pop(best, None)) is None:
+            break
+        [(count, again)] = try_out(
+            [runner_up], range(seed + n_chains, seed + n_chains + SECOND_LOOK * n_chains)
+        ).items()
+        trials[count] = min(trials[count], again, key=lambda trial: trial.chi_square)
     if not table.filter(n_patterns=best)["converged"].item():
         advice = f"The chain for the chosen {best} patterns had not converged. Choose again with more iterations."
         warnings.warn(advice, ConvergenceWarning, stacklevel=2)
@@ -100,22 +122,27 @@ def _checked(candidates: Iterable[int]) -> list[int]:
     return sorted(counts)
 
 
-def _summary(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> dict[str, Any]:
+def _trial(chains: Sequence[Posterior], problem: Problem, held_out: HeldOut) -> _Trial:
+    kept = best_of(chains)
     diagnostics = diagnose(kept, chains, problem)
     stability = diagnostics.patterns["stability"].to_numpy()
-    return {
+    summary = {
         "stability": float(stability.mean()),
         "min_stability": float(stability.min()),
         "n_empty": diagnostics.patterns["empty"].sum(),
         "converged": diagnostics.converged,
     }
+    return _Trial(kept.chi_square, held_out.errors(kept.cell_mean, kept.gene_mean).astype(np.float32), summary)
 
 
-def _with_errors(table: pl.DataFrame, errors: dict[int, np.ndarray]) -> pl.DataFrame:
-    each = [errors[count] for count in table["n_patterns"]]
-    means = np.array([error.mean(dtype=np.float64) for error in each])
-    lowest = each[means.argmin()]
-    # Candidates are scored on the same entries, so their differences are far surer than their errors.
-    excess_se = np.array([np.std(error - lowest, dtype=np.float64) for error in each]) / np.sqrt(len(lowest))
-    scores = pl.DataFrame({"error": means, "excess": means - means.min(), "excess_se": excess_se})
-    return pl.DataFrame([table["n_patterns"], *scores, *table.drop("n_patterns")]).fill_nan(None)
+def _table(trials: dict[int, _Trial]) -> pl.DataFrame:
+    means = {count: float(trials[count].errors.mean(dtype=np.float64)) for count in sorted(trials)}
+    lowest = min(means, key=means.__getitem__)
+    rows = []
+    for count, mean in means.items():
+        # Candidates are scored on the same entries, so their differences are far surer than their errors.
+        excesses = trials[count].errors - trials[lowest].errors
+        excess_se = float(excesses.std(dtype=np.float64) / np.sqrt(len(excesses)))
+        scores = {"n_patterns": count, "error": mean, "excess": mean - means[lowest], "excess_se": excess_se}
+        rows.append(scores | trials[count].summary)
+    return pl.DataFrame(rows).fill_nan(None)
