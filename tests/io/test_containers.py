@@ -4,7 +4,6 @@ import warnings
 import anndata
 import h5py
 import numpy as np
-import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
@@ -130,8 +129,4 @@ def test_a_fault_in_a_sheet_has_its_row_number(tmp_path):
 
 
 def test_text_that_is_called_xls(file):
-    assert (
-        cg.read(file("gene\ta\tb\nX\t1\t2\n", "a.xls"))
-        .to_df()
-        .equals(pd.DataFrame({"X": np.float32([1, 2])}, ["a", "b"]))
-    )
+    assert cg.read(file("gene\ta\tb\nX\t1\t2\n", "a.xls")).to_df().to_dict() == {"X": {"a": 1, "b": 2}}

@@ -1,5 +1,6 @@
 import anndata
 import dask.array as da
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -104,6 +105,16 @@ def test_a_backed_file_is_read_in_blocks(form, tmp_path, monkeypatch):
     assert found.source == path
     np.testing.assert_array_equal(as_expression(backed[5:20]).matrix.toarray(), values[5:20])
     backed.file.close()
+
+
+def test_a_lazily_read_file_keeps_its_annotations(tmp_path, data, assert_same):
+    data.obs["day"], data.raw = [1, 2, 3], data
+    cg.write(data, tmp_path / "a.h5ad")
+    with h5py.File(tmp_path / "a.h5ad") as file:
+        lazy = anndata.experimental.read_lazy(file)
+        assert as_expression(lazy).annotations.obs["day"].tolist() == [1, 2, 3]
+        cg.write(lazy, tmp_path / "b.zarr")
+    assert_same(cg.read(tmp_path / "b.zarr", layer="raw"), data)
 
 
 def test_each_dask_chunk_is_computed_once_and_alone():

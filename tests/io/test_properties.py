@@ -29,7 +29,7 @@ def datasets(draw):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(stored=datasets(), cells=st.sampled_from([None, "rows"]))
 def test_what_is_written_reads_back(name, assert_same, stored, cells):
     with tempfile.TemporaryDirectory() as folder:

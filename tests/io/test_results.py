@@ -5,6 +5,8 @@ import pytest
 import cellgaps as cg
 from cellgaps.cli import main
 
+pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
+
 FACTORS = ("gene_mean", "gene_sd", "cell_mean", "cell_sd")
 
 

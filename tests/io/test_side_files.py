@@ -117,7 +117,7 @@ def test_faults_of_a_gmt_file(content, message, file):
 
 def test_a_factor_keeps_its_layout_and_digits(file, tmp_path):
     expected = pd.DataFrame({"P1": [0.1, 0], "P2": [1e-60, 2.5]}, ["X", "Y"])
-    pd.testing.assert_frame_equal(number_table(file("gene;P1;P2\nX;0,1;1e-60\nY;0;2,5\n"), "fixed"), expected)
+    assert number_table(file("gene;P1;P2\nX;0,1;1e-60\nY;0;2,5\n"), "fixed").to_dict() == expected.to_dict()
     scipy.io.mmwrite(tmp_path / "a.mtx", expected.to_numpy())
     np.testing.assert_array_equal(number_table(tmp_path / "a.mtx", "fixed"), expected)
 

@@ -45,6 +45,8 @@ def test_folders(parts, prefix, folder, data, assert_same):
     [
         {"barcodes.tsv": '"x"\n"a"\n"b"\n"c"\n'},
         {"barcodes.tsv": "\ufeffa\r\nb\r\nc\r\n\r\n"},
+        {"genes.tsv": GENES.replace("\t", ";")},
+        {"genes.tsv": GENES.replace("\n", "\tGene Expression\n").replace("Gene E", "GENE\u00a0e", 1)},
         {"genes.tsv": "CD3E\n1-Mar\nNA\n001"},
         {"matrix.mtx": MATRIX.replace("\n", "\r\n")},
         {"matrix.mtx": f"{BANNER}4 3 6\n" + ENTRIES.replace(" ", "\t ") + "\n\n"},
@@ -88,6 +90,7 @@ def test_genomes_in_one_matrix_must_be_chosen_from(folder):
     [
         ({"barcodes.tsv": "a\nb\n"}, r"parts disagree.*barcodes\.tsv lists 2"),
         ({"matrix.mtx": MATRIX.removesuffix("4 3 7\n")}, "cut off: line 3 claims 6 entries, and there are 5"),
+        ({"genes.tsv": GENES.replace("\n", "\tGene Expression\n", 3)}, "no type for '001'"),
         ({"matrix.mtx": MATRIX + "2 3 1\n"}, "more than the 6 entries"),
         ({"matrix.mtx": MATRIX.replace("2 2 5", "2 2 5,5")}, "line 6, column 3: '5,5'"),
         ({"matrix.mtx": MATRIX.replace("2 2 5", "0 2 5")}, "line 6, column 1: '0' is not a row from 1 to 4"),

@@ -40,6 +40,7 @@ VARIATIONS = {
     "empty corner": CLEAN.removeprefix("gene"),
     "header of R": TABS.removeprefix("gene\t"),
     "header of R, saved by a spreadsheet": CLEAN.removeprefix("gene,").replace("c\n", "c,\n"),
+    "header of R, and text last": with_column("note", *"wxyz", after="last").removeprefix("gene,"),
     "title": "Counts of the 2024 run\n\n" + CLEAN,
     "title from a spreadsheet": "Counts,,,\nExported,2024,,\n,,,\n" + CLEAN,
     "comments": "# program: x 1.2, 3\n# 1,2,3,4\n" + CLEAN,

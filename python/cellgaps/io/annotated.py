@@ -53,6 +53,22 @@ def matrix_of(data: anndata.AnnData, layer: str | None) -> Matrix:
     return to_csr(matrix)
 
 
+def with_plain_tables(data: anndata.AnnData) -> anndata.AnnData:
+    """`data` itself, unless `read_lazy` left its obs and var on disk. Its matrices stay where they are."""
+    if isinstance(data.obs, pd.DataFrame) and isinstance(data.var, pd.DataFrame):
+        return data
+
+    def loaded(value: Any) -> Any:
+        return value.to_memory() if hasattr(value, "to_memory") else value
+
+    parts = {part: {key: loaded(value) for key, value in getattr(data, part).items()} for part in ALIGNED}
+    layers = {name: data.layers[name] for name in layers_of(data)}
+    plain = anndata.AnnData(data.X, loaded(data.obs), loaded(data.var), uns=data.uns, layers=layers, **parts)
+    if data.raw is not None:
+        plain.raw = anndata.AnnData(data.raw.X, plain.obs[[]], loaded(data.raw.var))
+    return plain
+
+
 def annotations_of(data: anndata.AnnData, layer: str | None) -> anndata.AnnData:
     """`data` itself, unless its names repeat or its genes are not those of `layer`."""
     if is_raw(data, layer):

@@ -65,15 +65,22 @@ def find_layout(sample: Block) -> Layout:
     rows = [row for row in rows if row.line > header.line]
     if not rows:
         raise InputError(f"there are no rows below the header in line {header.line}")
-    names = trimmed(header.fields)
-    if len(names) == width - 1 and _holds_text(rows, width - 1):  # remarks at the side
-        names.append("")
-    elif len(names) == width - 1:  # R leaves out the header of the row names
-        if names_rows(names[0]) and not _holds_text(rows, 1):
-            raise InputError(f"the header in line {header.line} has {len(names):,} fields, but the rows have {width:,}")
-        names.insert(0, "")
+    names = _headers(header, rows, width)
     first_line = next(record.line for record in records if record.line > header.line)
     return Layout(separator, names, _numbers(names, rows), first_line)
+
+
+def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
+    """A header that is a field short is R's, which has none for the row names, unless remarks at the side lack one."""
+    names = trimmed(header.fields)
+    if len(names) != width - 1:
+        return names
+    has_remarks = len(header.fields) > len(names) and _holds_text(rows, width - 1)
+    if has_remarks and names_rows(names[0]):
+        return [*names, ""]
+    if has_remarks or (names_rows(names[0]) and not _holds_text(rows, 1)):
+        raise InputError(f"the header in line {header.line} has {len(names):,} fields, but the rows have {width:,}")
+    return ["", *names]
 
 
 def sample_records(sample: Block, separator: str) -> list[Record]:

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from cellgaps.errors import InputError
-from cellgaps.io.annotated import matrix_of
+from cellgaps.io.annotated import matrix_of, named
 from cellgaps.io.files import is_path, reading
 from cellgaps.io.grid import Grid
 from cellgaps.io.limits import require_memory
@@ -49,7 +49,7 @@ def _grid(source: Any, what: str) -> tuple[Grid, bool]:
                     return read_grid(path, any_value=True), True
                 source = as_anndata(path)
         if isinstance(source, anndata.AnnData):
-            return Grid(matrix_of(source, None), source.obs, source.var), False
+            return Grid(matrix_of(source, None), named(source.obs_names), named(source.var_names)), False
         return grid_in_memory(source), False
     except InputError as error:
         raise InputError(f"{what}: {error}") from error.__cause__

@@ -13,7 +13,7 @@ import polars as pl
 
 from cellgaps.errors import InputError
 from cellgaps.io import containers, tenx
-from cellgaps.io.annotated import annotations_of, layers_of, matrix_of
+from cellgaps.io.annotated import annotations_of, layers_of, matrix_of, with_plain_tables
 from cellgaps.io.decimals import Mark
 from cellgaps.io.delimited import read_delimited, read_gct
 from cellgaps.io.excel import sheet_as_text
@@ -111,15 +111,11 @@ def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAU
     """Any input as an AnnData, with its values unchecked and its `layer` not yet taken."""
     if isinstance(data, anndata.AnnData):
         options.allow("an AnnData")
-        return data
+        return with_plain_tables(data)
     opened = _open_file(data, options) if isinstance(data, Path) else _open_in_memory(data, options)
     if layer is not None and not layers_of(opened) and opened.raw is None:
         raise InputError(f"there is no layer {layer!r}: the data has no layers")
     return opened
-
-
-def open_data(data: Any) -> tuple[anndata.AnnData, None]:
-    return as_anndata(data), None
 
 
 def is_container(path: Path) -> bool:

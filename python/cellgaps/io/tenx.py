@@ -1,6 +1,7 @@
 """Cell Ranger's folders and .h5 files, and Matrix Market files with their names beside them."""
 
 import logging
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,14 @@ from cellgaps.errors import InputError
 from cellgaps.io import parts
 from cellgaps.io.annotated import annotate, named
 from cellgaps.io.containers import check_size, read_strings
-from cellgaps.io.files import reading, suffix_of
+from cellgaps.io.files import reading
 from cellgaps.io.grid import Grid
 from cellgaps.io.headers import names_rows
 from cellgaps.io.market import read_entries, read_header
 from cellgaps.io.names import Side, as_names, some
 from cellgaps.io.sparse import to_csr
 from cellgaps.io.tables import unescaped
-from cellgaps.io.text import read_records, trimmed
+from cellgaps.io.text import read_blocks, read_records, splits, trimmed
 
 log = logging.getLogger("cellgaps")
 
@@ -95,16 +96,17 @@ def _disagreement(files: list[Path | None], names: list[pd.DataFrame | None], sh
 
 
 def _read_names(path: Path, shape: tuple[int, int]) -> pd.DataFrame:
-    separator = "," if suffix_of(path) == ".csv" else "\t"
     with reading(path):
+        top = [line for block in islice(read_blocks(path, 2**12), 1) for _, line in block.lines() if line.strip()]
+        fitting = (mark for mark, rows in splits(top) if mark != " " and min(map(len, rows), default=0) > 1)
+        separator = next(fitting, "\t")
         rows = [trimmed(record.fields) for record in read_records(path, separator)]
     if len(rows) - 1 in shape and (names_rows(rows[0][0]) or rows[0] == ["x"]):  # a header, R's among them
         del rows[0]
-    table = pd.DataFrame(rows, dtype=object).fillna("")
-    if table.shape[1] > 1 and table[0].tolist() == [str(number + 1) for number in range(len(table))]:
-        table = table.iloc[:, 1:]  # R's row numbers
-    columns = (unescaped(pl.Series(column.tolist(), dtype=pl.String)).to_list() for _, column in table.items())
-    return pd.DataFrame(dict(enumerate(columns)), dtype=object)
+    columns = [pl.Series(column, dtype=pl.String) for column in zip_longest(*rows, fillvalue="")]
+    if len(columns) > 1 and columns[0].to_list() == [str(number + 1) for number in range(len(rows))]:
+        del columns[0]  # R's row numbers
+    return pd.DataFrame({place: unescaped(column).to_list() for place, column in enumerate(columns)}, dtype=object)
 
 
 def _features(table: pd.DataFrame) -> pd.DataFrame:
@@ -115,8 +117,13 @@ def _features(table: pd.DataFrame) -> pd.DataFrame:
     var = pd.DataFrame(
         {"gene_ids": ids}, index=as_names(symbol or id_ for symbol, id_ in zip(symbols, ids, strict=True))
     )
-    if table.shape[1] > 2 and table[2].isin([GENE_EXPRESSION, *_OTHER_TYPES]).any():
-        var["feature_types"] = table[2].to_numpy()
+    if table.shape[1] > 2:
+        known = {name.lower(): name for name in (GENE_EXPRESSION, *_OTHER_TYPES)}
+        spelt = {text: known.get(" ".join(text.lower().split()), text) for text in table[2].unique()}
+        if set(spelt.values()) & set(known.values()):
+            if "" in spelt:
+                raise InputError(f"its list of features gives no type for {some(var.index[table[2] == ''])}")
+            var["feature_types"] = table[2].map(spelt).to_numpy()
     # With several genomes, Cell Ranger puts the name of one before each ID.
     genomes = ids.str.extract(r"^(.+?)_+(?:ENS[A-Z]*G|FBgn|WBGene)\d", expand=False).fillna("")
     if len(set(genomes) - {""}) > 1:

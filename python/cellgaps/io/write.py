@@ -22,7 +22,7 @@ from cellgaps.io.output import atomic_output, check_output, open_output
 from cellgaps.io.read import as_anndata
 from cellgaps.io.sparse import Matrix
 from cellgaps.io.storable import write_anndata
-from cellgaps.io.tables import SEPARATORS, escaped, spreadsheet_safe
+from cellgaps.io.tables import SEPARATORS, escaped
 from cellgaps.io.tenx import GENE_EXPRESSION
 from cellgaps.options import one_of
 
@@ -149,6 +149,6 @@ def _write_10x(matrix: Matrix, annotations: anndata.AnnData, path: Path) -> None
     with ExitStack() as drafts:  # none is put in place until all are written
         write_market(matrix, drafts.enter_context(atomic_output(path)))
         for companion, columns in zip(_companions(path), tables, strict=True):
-            table = spreadsheet_safe(pl.DataFrame([list(column) for column in columns], orient="col"))
+            table = pl.DataFrame({str(place): _fields(column, ",") for place, column in enumerate(columns)})
             with open_output(drafts.enter_context(atomic_output(companion))) as file:
-                file.write(table.write_csv(include_header=False, separator="\t").encode())
+                file.write(table.write_csv(include_header=False, separator="\t", quote_style="never").encode())
