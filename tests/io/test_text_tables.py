@@ -104,6 +104,7 @@ FAULTS = {
     "more than one row": "gene,cell,count\nA,a,1\nB,b,2\nA,a,3\n",
     "row 3 below the header lacks the name": "gene,cell,count\nA,a,1\nB,b,2\nTotal,,3\n",
     "may hold numeric IDs": "locus,c1,c2\n916,1,0\n55016,0,2\n",
+    "first column may hold numeric IDs": "".join(f"{900 + 7 * row},0,{row % 2}\n" for row in range(10)),
     "may name the columns by number": "x,1,2,3\nA,0,0,1\nB,4,0,0\n",
 }
 

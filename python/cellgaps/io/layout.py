@@ -12,7 +12,7 @@ from cellgaps.io.text import Block, Record, fitted, splits, trimmed, usual
 
 _FEWEST_LINES = 12
 _MOST_LINES = 500
-_SAMPLE_CHARACTERS = 2**19
+_SAMPLE_CHARACTERS = 2**17
 _EDGE = 24
 
 
@@ -60,6 +60,8 @@ def find_layout(sample: Block) -> Layout:
     header = _header([record for record in records if record.line < rows[0].line], rows[0], width)
     if header is None:
         first = len(list(takewhile(lambda column: _holds_text(rows, column), range(width))))
+        if not first and width > 1 and len(rows) >= 10 and _holds_ids(rows, 0) and not _holds_ids(rows, 1):
+            raise InputError("the first column may hold numeric IDs or be part of the matrix: put a header above it")
         names = [""] * first + [str(position) for position in range(width - first)]
         return Layout(separator, names, range(first, width), rows[0].line)
     rows = [row for row in rows if row.line > header.line]
@@ -200,10 +202,12 @@ def _holds_text(rows: list[Record], column: int) -> bool:
     )
 
 
+def _holds_ids(rows: list[Record], column: int) -> bool:
+    fields = [row.fields[column] for row in rows]
+    return len(set(fields)) == len(fields) and all(field.isdecimal() for field in fields)
+
+
 def _may_be_names(headers: list[str], rows: list[Record]) -> bool:
     """Distinct whole numbers, under a header unlike the next ones."""
-    fields = [row.fields[0] for row in rows]
-    if len(set(fields)) < len(fields) or not all(field.isdecimal() for field in fields):
-        return False
     first, *others = (re.sub(r"\d+|[ACGTN]{6,}|^\w$", "0", header) for header in islice(headers, _EDGE))
-    return first not in others
+    return first not in others and _holds_ids(rows, 0)

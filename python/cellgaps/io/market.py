@@ -14,7 +14,8 @@ from cellgaps.io.limits import check_shape, require_memory
 from cellgaps.io.output import open_output
 from cellgaps.io.text import read_blocks
 
-_BYTES_PER_ENTRY = 28  # as read, and again as CSR
+_BYTES_PER_ENTRY = 36  # as text, as numbers, and as CSR
+_MOST_ENTRIES = 2**32 - 2  # the rows of a Polars table
 _GZIP_BEST_RATIO = 1032
 
 
@@ -52,6 +53,8 @@ def read_header(path: Path) -> Header:
         most_text = size * (_GZIP_BEST_RATIO if file.read(2) == b"\x1f\x8b" else 1)
     if 2 * len(fields) * n_entries > most_text:
         raise InputError(f"line {number} claims {n_entries:,} entries, which a file of {size:,} bytes cannot hold")
+    if n_entries > _MOST_ENTRIES:
+        raise InputError(f"line {number} claims {n_entries:,} entries, which is past the limit of {_MOST_ENTRIES:,}")
     check_shape(max(n_rows, n_columns), min(n_rows, n_columns))
     require_memory(_BYTES_PER_ENTRY * n_entries, f"reading the {n_entries:,} entries that line {number} claims")
     return Header((n_rows, n_columns), n_entries, fields, symmetric, number)

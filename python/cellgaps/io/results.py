@@ -57,7 +57,7 @@ def load(path: FilePath, kind: type | None = None) -> "Factorization | Imputatio
 
 
 def _load_folder(path: Path) -> "Factorization":
-    from cellgaps.io.cogaps_csv import read_folder  # which needs the results that need this module
+    from cellgaps.io.cogaps_csv import read_folder  # it imports Factorization, which imports this module
 
     return read_folder(path)
 

@@ -10,11 +10,10 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from cellgaps.cogaps.result import Factorization
+import cellgaps
 from cellgaps.errors import InputError
 from cellgaps.io import parts
 from cellgaps.io.annotated import annotations_of, fresh_copy, matrix_of
-from cellgaps.io.cogaps_csv import write_folder
 from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading, suffix_of
 from cellgaps.io.market import write_market
 from cellgaps.io.names import Names, Side, as_names, made_unique
@@ -57,7 +56,9 @@ def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
             tables. .mtx gets two files of names beside it, as in a 10x folder. Text is gzipped if .gz follows.
         cells: Whether the cells of a table are its "rows" or, by default, its "columns".
     """
-    if isinstance(data, Factorization):
+    if isinstance(data, cellgaps.Factorization):
+        from cellgaps.io.cogaps_csv import write_folder
+
         if cells is not None:
             raise InputError(f"cells={cells!r} does not apply to a factorization")
         write_folder(data, path)
