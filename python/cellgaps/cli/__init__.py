@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import cellgaps
-from cellgaps.cli import evaluate, factorize, impute, simulate
+from cellgaps.cli import evaluate, factorize, impute, report, simulate
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
 
-COMMANDS: list[ModuleType] = [impute, factorize, evaluate, simulate]
+COMMANDS: list[ModuleType] = [impute, factorize, report, evaluate, simulate]
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from cellgaps.errors import InputError
-from cellgaps.io.names import some
+from cellgaps.io.names import Names, some
 from cellgaps.options import one_of
 
 if TYPE_CHECKING:
@@ -45,3 +46,7 @@ def pattern_numbers(fit: "Factorization", names: str | Sequence[str] | None) -> 
     if not wanted or any(name not in fit.pattern_names for name in wanted):
         raise InputError(f"the patterns are {some(fit.pattern_names, 30)}, not {some(wanted, 30)}")
     return [fit.pattern_names.index(str(name)) for name in wanted]
+
+
+def alphabetical_places(names: Names) -> np.ndarray:
+    return pl.Series(names.tolist(), dtype=pl.String).rank("ordinal").to_numpy()

@@ -1,0 +1,205 @@
+"""Names patterns by the gene sets that they favour."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+import scipy
+
+from cellgaps.errors import InputError
+from cellgaps.io import labels
+from cellgaps.io.limits import require_memory
+from cellgaps.options import MAX_SEED, one_of, resolve_threads, whole_number
+from cellgaps.patterns.markers import Ranking, Threshold
+from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
+from cellgaps.patterns.permutation import RankedGenes, Statistic, Tested, enrichment_score, mean_value, running_sums
+from cellgaps.patterns.weights import alphabetical_places, z_scores
+
+if TYPE_CHECKING:
+    from cellgaps.cogaps.result import Factorization
+
+log = logging.getLogger("cellgaps")
+
+Method: TypeAlias = Literal["z", "ranked", "markers"]
+
+DEFAULT_PERMUTATIONS = 10_000
+MIN_MATCHED_SHARE = 0.05
+
+
+class _Matched(NamedTuple):
+    """The fit's genes in alphabetical order, so that their order in the data can change nothing."""
+
+    rows: np.ndarray
+    """Where each lies in the fit."""
+    names: pl.Series
+    sets: dict[str, np.ndarray]
+    """Positions among `rows`."""
+
+
+def enrich(
+    fit: "Factorization",
+    gene_sets: labels.GeneSets,
+    method: Method = "z",
+    *,
+    min_size: int = 2,
+    max_size: int | None = None,
+    threshold: Threshold | None = None,
+    n_permutations: int | None = None,
+    gene_key: str | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> pl.DataFrame:
+    """Tests each gene set in each pattern, one-sidedly, against the other fitted genes.
+
+    Args:
+        gene_sets: A GMT file, or a dict from names to lists of genes.
+        method: "z" is CoGAPS's permutation test of the set's mean Z-score. "ranked" is GSEA's positive score on the
+            gene weights. "markers" is the hypergeometric test of the overlap with `markers()`.
+        min_size, max_size: Test the sets that have this many of the fitted genes.
+        threshold: For "markers": "all" (the default) or "cut".
+        n_permutations: For the other methods: the most random sets to draw, by default 10,000.
+        gene_key: The column of var that names genes as the sets do. By default, whichever matches best.
+
+    Returns:
+        By pattern, best first: `pattern`, `gene_set`, `listed` (its genes), `size` (those that were fitted), `score`,
+        `fold` (the score over a random set's; GSEA's NES), `p_value`, `q_value` (Benjamini-Hochberg, within the
+        pattern) and `genes` (the members above the mean Z, the leading edge, or the markers in the set).
+    """
+    one_of("method", method, ("z", "ranked", "markers"))
+    if (n_permutations if method == "markers" else threshold) is not None:
+        raise InputError("threshold is for method='markers', and n_permutations for the other methods")
+    seed, threads = whole_number("seed", seed, 0, MAX_SEED), resolve_threads(threads)
+    listed = labels.gene_sets(gene_sets)
+    matched = _match(fit, listed, gene_key, min_size, max_size)
+    sets = list(matched.sets.values())
+    if method == "markers":
+        tested, drivers = _test_markers(fit, matched, one_of("threshold", threshold or "all", ("all", "cut")))
+    else:
+        ranked = RankedGenes((fit.gene_mean if method == "ranked" else z_scores(fit))[matched.rows])
+        statistic: Statistic = enrichment_score if method == "ranked" else mean_value
+        tested = ranked.test(statistic, sets, _checked_permutations(n_permutations, sets), seed, threads)
+        drivers = _leading_genes(ranked, sets, method)
+
+    per_set = pl.DataFrame(
+        {"gene_set": list(matched.sets), "listed": [len(listed[name]) for name in matched.sets], "size": map(len, sets)}
+    )
+    table = per_set.join(pl.DataFrame({"pattern": fit.pattern_names}), how="cross", maintain_order="left_right")
+    table = table.select("pattern", *per_set.columns).with_columns(
+        score=tested.score.ravel(),
+        fold=(tested.score / np.where(tested.expected > 0, tested.expected, np.nan)).ravel(),
+        p_value=tested.p_value.ravel(),
+        q_value=scipy.stats.false_discovery_control(tested.p_value).ravel(),
+        genes=_lists_of_names(matched.names, drivers),
+    )
+    by_pattern = pl.col("pattern").cast(pl.Enum(fit.pattern_names))
+    return table.fill_nan(None).sort(by_pattern, "p_value", -pl.col("fold"), "gene_set", nulls_last=True)
+
+
+def membership(
+    fit: "Factorization",
+    genes: Iterable[str],
+    *,
+    pattern_weights: npt.ArrayLike | None = None,
+    n_permutations: int | None = None,
+    gene_key: str | None = None,
+    seed: int = 0,
+) -> pl.DataFrame:
+    """Whether each gene of one set behaves like the set: CoGAPS's gene membership statistic.
+
+    Each pattern counts by -log p of the set's "z" test in it, times its `pattern_weights`. A gene's `score` is the
+    mean, so weighted, of each pattern's share of its Z-scores. Its `p_value` is the share of the genes outside the
+    set that score as well, and `q_value` corrects that over the set.
+    """
+    emphasis = np.ones(fit.n_patterns) if pattern_weights is None else np.asarray(pattern_weights)
+    is_numbers = emphasis.shape == (fit.n_patterns,) and emphasis.dtype.kind in "biuf"
+    if not (is_numbers and emphasis.min() >= 0 and 0 < emphasis.max() < np.inf):
+        raise InputError(f"pattern_weights must be {fit.n_patterns} numbers, not negative and not all zero")
+    matched = _match(fit, labels.gene_sets({"genes": genes}), gene_key, 2, None)
+    members, z = matched.sets["genes"], z_scores(fit)[matched.rows]
+    count, seed = _checked_permutations(n_permutations, [members]), whole_number("seed", seed, 0, MAX_SEED)
+    [p_values] = RankedGenes(z).test(mean_value, [members], count, seed, threads=1).p_value
+    activity = -np.log(np.maximum(p_values, 1 / (count + 1))) * emphasis
+    totals = z.sum(axis=1)
+    scores = (z * activity).sum(axis=1) / (activity.sum() or 1) / np.where(totals > 0, totals, 1)
+    others = np.sort(np.delete(scores, members))
+    p_values = (len(others) - np.searchsorted(others, scores[members]) + 1) / (len(others) + 1)
+    table = {"gene": matched.names[members], "score": scores[members], "p_value": p_values}
+    return pl.DataFrame(table | {"q_value": scipy.stats.false_discovery_control(p_values)}).sort(
+        -pl.col("score"), "gene"
+    )
+
+
+def _match(
+    fit: "Factorization", listed: dict[str, list[str]], gene_key: str | None, min_size: int, max_size: int | None
+) -> _Matched:
+    min_size = whole_number("min_size", min_size, 1, 2**31)
+    max_size = 2**31 if max_size is None else whole_number("max_size", max_size, min_size, 2**31)
+    wanted = set(chain.from_iterable(listed.values()))
+    column, names = max(namings(fit.annotations.var, gene_key).items(), key=lambda item: n_shared(item[1], wanted))
+    n_matched = n_shared(names, wanted)
+    found = f"{n_matched:,} of the {len(wanted):,} genes in the sets are among the {len(names):,} fitted ({column})"
+    if n_matched <= MIN_MATCHED_SHARE * min(len(wanted), len(names)):
+        raise InputError(f"only {found}. {mismatch_advice(names, wanted)}")
+
+    rows = np.argsort(alphabetical_places(fit.gene_names))
+    positions = defaultdict(list)  # several identifiers may share a symbol
+    for position, name in enumerate(names[rows]):
+        positions[name].append(position)
+    sets = {name: [at for gene in listed[name] for at in positions.get(gene, ())] for name in sorted(listed)}
+    max_size = min(max_size, len(names) - 1)
+    sized = {name: np.sort(members) for name, members in sets.items() if min_size <= len(members) <= max_size}
+    if not sized:
+        raise InputError(f"no gene set has from {min_size:,} to {max_size:,} of the fitted genes: {found}")
+    log.info("%s; testing %d of %d sets", found, len(sized), len(sets))
+    return _Matched(rows, pl.Series(names[rows].tolist(), dtype=pl.String), sized)
+
+
+def _checked_permutations(asked: int | None, sets: list[np.ndarray]) -> int:
+    count = DEFAULT_PERMUTATIONS if asked is None else whole_number("n_permutations", asked, 100, 10**7)
+    require_memory(4 * count * max(map(len, sets)), f"drawing {count:,} random gene sets")
+    return count
+
+
+def _test_markers(fit: "Factorization", matched: _Matched, threshold: Threshold) -> tuple[Tested, list[np.ndarray]]:
+    ranking = Ranking(fit)
+    is_marker = np.zeros(fit.gene_mean.shape, np.bool_)
+    for pattern, rows in enumerate(ranking.markers(threshold)):
+        is_marker[rows, pattern] = True
+    is_marker, ranks = is_marker[matched.rows], ranking.ranks[matched.rows]
+    drivers = []
+    for members in matched.sets.values():
+        for pattern in range(fit.n_patterns):
+            hits = members[is_marker[members, pattern]]
+            drivers.append(hits[np.argsort(ranks[hits, pattern])])
+    overlaps = np.array(list(map(len, drivers)), np.float64).reshape(-1, fit.n_patterns)
+    sizes, n_markers = np.array([[len(members)] for members in matched.sets.values()]), is_marker.sum(axis=0)
+    p_values = np.asarray(scipy.stats.hypergeom.sf(overlaps - 1, len(is_marker), n_markers, sizes))
+    return Tested(overlaps, sizes * n_markers / len(is_marker), p_values), drivers
+
+
+def _leading_genes(ranked: RankedGenes, sets: list[np.ndarray], method: Method) -> list[np.ndarray]:
+    """For each set and then each pattern, the members that make its score, best first."""
+    drivers, typical = [], ranked.values.mean(axis=0)
+    for members in sets:
+        values, places, n_genes = ranked.of([members])
+        if method == "ranked":
+            walk = running_sums(values, places, n_genes)[:, 0]
+            counts = (walk.argmax(axis=0) + 1) * (walk.max(axis=0) > 0)
+        else:
+            counts = (values[:, 0] > typical).sum(axis=0)
+        drivers += [ranked.orders[places[:count, 0, pattern], pattern] for pattern, count in enumerate(counts)]
+    return drivers
+
+
+def _lists_of_names(names: pl.Series, lists: list[np.ndarray]) -> pl.Series:
+    owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+    flat = pl.DataFrame({"owner": owners, "genes": names.gather(np.concatenate(lists))})
+    every = pl.DataFrame({"owner": np.arange(len(lists))})
+    return every.join(flat.group_by("owner").agg("genes"), "owner", "left", maintain_order="left")["genes"].fill_null(
+        []
+    )

@@ -1,0 +1,70 @@
+"""What the fit predicts for chosen genes, and how far the data lie from it."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cellgaps.cogaps.problem import read_uncertainty
+from cellgaps.inputs import Data, Expression, Matrix, as_expression
+from cellgaps.io.labels import GeneSelection, gene_mask
+from cellgaps.io.limits import require_memory
+from cellgaps.io.names import Names, positions
+
+if TYPE_CHECKING:
+    from cellgaps.cogaps.result import Factorization
+
+
+def reconstruct(fit: "Factorization", genes: "GeneSelection | None" = None) -> np.ndarray:
+    """The fitted values of `genes`, as cells x genes on the transformed scale. Names keep the order given."""
+    rows = gene_rows(fit, genes)
+    require_memory(4 * len(fit.cell_mean) * len(rows), f"reconstructing {len(rows):,} genes")
+    return np.asarray(fit.cell_mean @ fit.gene_mean[rows].T)
+
+
+def residuals(
+    fit: "Factorization",
+    data: Data,
+    genes: "GeneSelection | None" = None,
+    *,
+    layer: str | None = None,
+    uncertainty: Any = None,
+) -> np.ndarray:
+    """(data - fit) / σ for `genes`, as cells x genes. Over all genes, the squares sum to `chi_square`.
+
+    `data`, `layer` and `uncertainty` are what `factorize` was given. The stored transform is applied.
+    """
+    expression, rows = as_expression(data, layer=layer), gene_rows(fit, genes)
+    require_memory(16 * len(fit.cell_mean) * len(rows), f"the residuals of {len(rows):,} genes")
+    values = observed(fit, expression, rows).toarray().astype(np.float32, copy=False)
+    sigma = 0.1 * np.maximum(values, 1)
+    if uncertainty is not None:
+        given = _part(read_uncertainty(uncertainty, expression), fit, expression, rows).toarray()
+        sigma = np.where(given > 0, given, sigma)
+    return np.asarray((values - fit.cell_mean @ fit.gene_mean[rows].T) / sigma)
+
+
+def observed(fit: "Factorization", expression: Expression, rows: np.ndarray) -> Matrix:
+    """The transformed data, for the fit's cells and for its genes at `rows`."""
+    return _part(fit.transform.apply(expression.matrix), fit, expression, rows)
+
+
+def gene_rows(fit: "Factorization", genes: "GeneSelection | None") -> np.ndarray:
+    if isinstance(genes, str) or not isinstance(genes, Iterable):
+        return np.flatnonzero(gene_mask(genes, fit.annotations.var, "genes"))
+    items: Any = genes if isinstance(genes, pd.Series) else list(genes)
+    mask = gene_mask(items, fit.annotations.var, "genes")
+    return fit.gene_names.get_indexer(items) if isinstance(next(iter(items)), str) else np.flatnonzero(mask)
+
+
+def locate(wanted: Names, among: Names, kind: str) -> np.ndarray:
+    """Like `positions`, but the numbers that stand in for names match too: a masked array's genes keep theirs."""
+    found = among.get_indexer(wanted)
+    return found if (found >= 0).all() else positions(among, len(among), wanted, "data", kind)
+
+
+def _part(matrix: Matrix, fit: "Factorization", expression: Expression, rows: np.ndarray) -> Matrix:
+    genes = locate(fit.gene_names, expression.gene_names, "gene")[rows]
+    cells = expression.cell_names
+    return matrix[:, genes][positions(cells, len(cells), fit.cell_names, "data", "cell")]

@@ -1,0 +1,62 @@
+"""Plots that judge a factorization: its chain, and its number of patterns."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cellgaps.errors import InputError
+from cellgaps.plot.base import panels, plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from cellgaps.cogaps.result import Factorization
+    from cellgaps.patterns.choice import PatternChoice
+
+
+@plot
+def trace(fit: "Factorization") -> "Figure":
+    """Chi-square over the whole run and over its sampling phase (shaded), and the numbers of atoms."""
+    if fit.trace.is_empty():
+        raise InputError("this result has no trace")
+    figure, (whole, sampling, atoms) = panels(3, size=(3.4, 2.8))
+    iterations, chi_squares = fit.trace["iteration"].to_numpy(), fit.trace["chi_square"].to_numpy()
+    start = len(iterations) // 2
+    whole.plot(iterations, chi_squares)
+    whole.set(title="Chi-square")
+    sampling.plot(iterations[start:], chi_squares[start:] - chi_squares[start:].mean(), linewidth=0.8)
+    sampling.set(title="Chi-square while sampling, less its mean")
+    for side in ("genes", "cells"):
+        atoms.plot(iterations, fit.trace[f"atoms_{side}"].to_numpy(), label=side)
+    atoms.set(title="Atoms")
+    atoms.legend()
+    for axes in (whole, sampling, atoms):
+        axes.axvspan(iterations[start], iterations[-1], color="0.94", zorder=0)
+        axes.set_xlabel("iteration")
+    return figure
+
+
+@plot
+def pattern_choice(choice: "PatternChoice") -> "Figure":
+    """Held-out error and stability against the number of patterns. The dashed line is the number chosen."""
+    table: dict[str, Any] = {column.name: column.to_numpy() for column in choice.table}
+    has_stability = not np.isnan(table["stability"]).all()
+    figure, both = panels(1 + has_stability, size=(4.2, 3.0))
+    counts = table["n_patterns"]
+    both[0].errorbar(counts, table["error"], table["excess_se"], marker="o", markersize=4)
+    both[0].set(title="Error on held-out entries")
+    if has_stability:
+        both[1].plot(counts, table["stability"], marker="o", markersize=4, label="mean of the patterns")
+        both[1].plot(counts, table["min_stability"], marker="o", markersize=4, label="least stable pattern")
+        both[1].set(title="Stability across seeds", ylim=(min(0, table["min_stability"].min()) - 0.05, 1.05))
+        both[1].legend()
+    for axes in both:
+        _mark_choice(axes, choice.best)
+    return figure
+
+
+def _mark_choice(axes: "Axes", best: int) -> None:
+    axes.axvline(best, color="0.4", linestyle="--", linewidth=0.8)
+    axes.locator_params(axis="x", integer=True)
+    axes.set_xlabel("patterns (K)")

@@ -1,0 +1,95 @@
+import numpy as np
+import polars as pl
+import pytest
+import scipy.sparse as sp
+from polars.testing import assert_frame_equal
+
+import cellgaps as cg
+from cellgaps.cli import main
+from cellgaps.cogaps.problem import Problem
+from cellgaps.patterns.choice import apply_rule
+from cellgaps.patterns.held_out import HeldOut
+
+FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
+
+
+def planted(rank, seed):
+    random = np.random.default_rng(seed)
+    cells, genes = (random.gamma(2, 1, (n, rank)) * (random.random((n, rank)) < 0.5) for n in (100, 120))
+    return (cells @ genes.T) * random.lognormal(0, 0.1, (100, 120))
+
+
+@FILTERED
+@pytest.mark.parametrize(
+    ("rank", "candidates"), [(1, [1, 2, 3]), (3, [1, 2, 3, 4, 25]), (5, [4, 5, 6]), (9, [8, 9, 10])]
+)
+def test_planted_ranks_are_found(rank, candidates):
+    choice = cg.choose_n_patterns(
+        planted(rank, rank), candidates, transform="none", n_chains=2, n_iterations=1000, seed=0
+    )
+    assert choice.best == rank
+    assert choice.table["n_patterns"].to_list() == candidates
+    assert choice.table.filter(n_patterns=rank)["min_stability"].item() > choice.table["min_stability"][-1]
+
+
+@pytest.mark.parametrize("has_sigma", [False, True])
+def test_held_out_entries_are_hidden_and_nothing_else_changes(has_sigma):
+    values = planted(2, 0).astype(np.float32)
+    problem, sigma = Problem(sp.csr_matrix(values)), np.maximum(0.1 * values, 0.1)
+    if has_sigma:
+        sigma[:, ::2], sigma[:, 1] = 2, np.inf
+        problem = problem.with_uncertainty(sp.csr_matrix(sigma))
+    held_out = HeldOut.draw(problem, 0)
+    places = held_out.cells, held_out.genes
+    assert len(set(zip(*places, strict=True))) == values.size // 20
+    np.testing.assert_array_equal(held_out.values, values[places])
+    np.testing.assert_allclose(held_out.weights, sigma[places] ** -2 if has_sigma else 1, rtol=1e-5)
+
+    hidden, weights = held_out.hidden_from(problem), np.full(values.shape, 100.0)
+    entries = hidden.matrix.tocoo()
+    weights[entries.row, entries.col], sigma[places] = hidden.weights, np.inf
+    np.testing.assert_allclose(weights, sigma**-2, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("errors", "se", "best", "note"),
+    [
+        ([2, 1.01, 1], 0, 3, "lowest (at K = 4)"),
+        ([2, 1.1, 1], 0, 4, "may support more"),
+        ([2, 1.1, 1], 0.2, 3, "K = 3 is"),
+        ([1, 1.1, 1.2], 0, 2, "fewer may do"),
+    ],
+)
+def test_the_rule(errors, se, best, note):
+    table = pl.DataFrame({"n_patterns": [2, 3, 4], "error": np.array(errors, float), "excess_se": float(se)})
+    found, rule = apply_rule(table.with_columns(excess=pl.col("error") - 1), error_without_patterns=3)
+    assert found == best
+    assert note in rule
+
+
+def test_a_seed_repeats_a_sweep_and_short_chains_are_warned_of(counts):
+    with pytest.warns(cg.ConvergenceWarning, match="had not converged"):
+        first = cg.choose_n_patterns(counts, [3, 2], n_iterations=20, n_chains=1, threads=1)
+    with pytest.warns(cg.ConvergenceWarning, match="had not converged"):
+        again = cg.choose_n_patterns(counts, [2, 3], n_iterations=20, n_chains=1, threads=2, seed=first.seed)
+    assert_frame_equal(first.table, again.table, check_exact=True)
+
+
+@pytest.mark.parametrize("candidates", [5, [], [0, 1], [2.5], range(1, 10**12)])
+def test_bad_candidates(counts, candidates):
+    with pytest.raises(cg.InputError, match="candidate"):
+        cg.choose_n_patterns(counts, candidates)
+
+
+@FILTERED
+def test_auto_on_the_command_line(tmp_path, capsys):
+    cg.write(planted(2, 0), tmp_path / "in.h5ad")
+    command = ["factorize", str(tmp_path / "in.h5ad"), "-o", str(tmp_path / "fit.h5ad"), "--transform", "none"]
+    assert main([*command, "-k", "auto", "--candidates", "1-3", "--sweep-iterations", "600", "--seed", "0"]) == 0
+    fit = cg.load(tmp_path / "fit.h5ad")
+    assert (fit.n_patterns, fit.choice.best, len(fit.choice.table)) == (2, 2, 3)
+    printed = capsys.readouterr().out
+    assert fit.choice.rule in printed
+    assert fit.diagnostics.verdict in printed
+    assert main([*command, "-k", "2", "--candidates", "1-3"]) == 2
+    assert main([*command, "-k", "auto", "-n", "1"]) == 2

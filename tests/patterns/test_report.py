@@ -1,0 +1,114 @@
+import base64
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import polars as pl
+import pytest
+
+import cellgaps as cg
+from cellgaps.cli import main
+
+pytest.importorskip("matplotlib")
+
+ODD = '<script>"$\\x$ & 細胞'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def drawn_texts(self):
+        drawings = [base64.b64decode(link.partition(",")[2]) for link in self.links if link.startswith("data:")]
+        return [[text.strip() for text in ElementTree.fromstring(svg).itertext()] for svg in drawings]
+
+
+def labels(axis):
+    return [label.get_text() for label in axis.get_ticklabels()]
+
+
+def test_a_full_report_keeps_names_as_text(fit, counts, tmp_path):
+    data = counts.copy()
+    data.var_names = [f"<b>{name}" for name in data.var_names]
+    data.obs["kind"] = [ODD, "line\x01break", None] * 50
+    data.obsm["X_umap"] = fit.cell_mean[:, :2]
+    table = pl.DataFrame(
+        {"n_patterns": [2, 3], "error": [2.0, 1], "excess_se": 0.1, "stability": 1.0, "min_stability": 1.0}
+    )
+    named = replace(fit, annotations=data, choice=cg.PatternChoice(3, "Because.", table, 0)).rename({"pattern_1": ODD})
+    named.save(tmp_path / "fit.h5ad")
+    data.write_h5ad(tmp_path / "data.h5ad")
+    (tmp_path / "sets.gmt").write_text("\t".join(["<i>set", "", *named.top_genes(20)["gene"][:20]]))
+    files = {name: str(tmp_path / name) for name in ("fit.h5ad", "data.h5ad", "sets.gmt", "report.html")}
+    options = ["--data", files["data.h5ad"], "--gene-sets", files["sets.gmt"], "--groups", "kind"]
+    assert main(["report", files["fit.h5ad"], "-o", files["report.html"], *options]) == 0
+
+    page = Page(tmp_path / "report.html")
+    assert not page.tags & {"script", "b", "i", "link"}
+    assert all(link.startswith(("#", "data:image/")) for link in page.links)
+    assert {ODD, "<i>set", "Because.", fit.diagnostics.verdict} <= set(page.texts)
+    drawn = page.drawn_texts()
+    assert len(drawn) == 8
+    assert {ODD, "line break", "(missing)"} <= set(drawn[0])
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_a_report_on_a_run_that_barely_began(counts, tmp_path, k):
+    with pytest.warns(cg.ConvergenceWarning):
+        fit = cg.factorize(counts, k, n_iterations=2, seed=0)
+    fit.report(tmp_path / "report.html")
+    assert any(text.startswith("Not converged") for text in Page(tmp_path / "report.html").texts)
+
+
+def test_a_report_on_a_result_from_r(shared, tmp_path):
+    assert main(["report", str(shared / "reference/cogaps/gist_toCSV"), "-o", str(tmp_path / "r.html")]) == 0
+    assert any(text.startswith("Unknown") for text in Page(tmp_path / "r.html").texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("report.h5ad", {}, "must end in .html"),
+        ("report.html", {"method": "z"}, "needs gene_sets"),
+        ("report.html", {"basis": "umap"}, "no embedding"),
+        ("report.html", {"groups": "nothing"}, "column of obs"),
+    ],
+)
+def test_refusals_write_nothing(fit, tmp_path, name, options, message):
+    with pytest.raises(cg.InputError, match=message):
+        fit.report(tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_boxes_span_each_groups_quartiles(fit, counts):
+    [axes] = cg.plot.pattern_weights(fit, "label", patterns="pattern_2").axes
+    for name, box in zip(labels(axes.yaxis), axes.patches, strict=True):
+        quartiles = np.percentile(fit.cell_mean[counts.obs["label"] == name, 1], [25, 75])
+        np.testing.assert_allclose([box.get_x(), box.get_x() + box.get_width()], quartiles, atol=1e-6)
+
+
+def test_each_point_has_its_own_cells_weight(fit):
+    dots = cg.plot.pattern_embedding(fit, fit.cell_mean[:, :2], patterns="pattern_2").axes[0].collections[0]
+    np.testing.assert_array_equal(dots.get_array(), dots.get_offsets()[:, 1])
+
+
+def test_heat_maps_show_the_named_genes(fit, counts):
+    axes = cg.plot.marker_heatmap(fit, counts, n=2).axes[0]
+    genes = fit.markers(n=2)["gene"].to_list()
+    assert labels(axes.yaxis) == genes
+    values = fit.transform.apply(counts.X)[:, counts.var_names.get_indexer(genes)].toarray()
+    np.testing.assert_allclose(np.sort(axes.images[0].get_array()), np.sort((values / values.max(axis=0)).T), rtol=1e-5)
+    shown = cg.plot.residuals(fit, counts, genes, groups="label").axes[0].images[0].get_array()
+    np.testing.assert_allclose(np.sort(shown), np.sort(fit.residuals(counts, genes).T), rtol=1e-5)
+    above = cg.plot.z_scores(fit, 20).axes[0].images[0].get_array()
+    np.testing.assert_array_equal(above.sum(axis=1), (fit.z_scores() > 20).sum(axis=0))
