@@ -106,10 +106,29 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     )
 
 
+def is_comparable(chain: Posterior, diagnostics: Diagnostics) -> bool:
+    """Whether a chain has settled enough to be compared with one that has a pattern more or less.
+
+    That asks less than convergence: only that it drifted by less than a surplus pattern gains by fitting noise.
+    """
+    sampling = _sampling_phase(chain)
+    early, late = halves(sampling["chi_square"].to_numpy()).mean(axis=1)
+    gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.chi_square_per_entry
+    return bool(diagnostics.converged or (not _is_short(sampling) and abs(late - early) < gain_from_noise))
+
+
+def _sampling_phase(chain: Posterior) -> pl.DataFrame:
+    return chain.trace[len(chain.trace) // 2 :]
+
+
+def _is_short(sampling: pl.DataFrame) -> bool:
+    return len(sampling) < MIN_SAMPLES or sampling["iteration"][-1] < 2 * MIN_ITERATIONS
+
+
 def _settling(chain: Posterior, problem: Problem) -> _Settling:
-    sampling = chain.trace[len(chain.trace) // 2 :]
+    sampling = _sampling_phase(chain)
     chi_squares = sampling["chi_square"].to_numpy()
-    if len(sampling) < MIN_SAMPLES or sampling["iteration"][-1] < 2 * MIN_ITERATIONS:
+    if _is_short(sampling):
         return _Settling(chi_squares, "the run was too short to show that the chain had settled")
     factors = ((chain.gene_mean, problem.fixed_genes), (chain.cell_mean, problem.fixed_cells))
     n_weights = sum(mean.size for mean, fixed in factors if fixed is None)
@@ -138,7 +157,7 @@ def _verdict(fault: str | None, chains: pl.DataFrame, patterns: pl.DataFrame) ->
     if len(chains) == 1:
         findings.append("Other seeds may find other patterns: run several chains to see.")
     elif chains["same_mode"].all():
-        findings.append(f"All {len(chains)} chains found the same patterns.")
+        findings.append(f"Each of the {len(chains)} chains found the same patterns.")
     else:
         n_everywhere = (patterns["found_by"] == len(chains)).sum()
         findings.append(

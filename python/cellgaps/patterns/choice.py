@@ -17,7 +17,8 @@ class PatternChoice:
     """Why `best` was chosen, in plain words."""
     table: pl.DataFrame
     """For each n_patterns, of its best chain: `error` on the held-out entries, `excess` over the lowest error with its
-    standard error `excess_se`, the patterns' mean `stability` and `min_stability`, `n_empty` and `converged`."""
+    standard error `excess_se`, the patterns' mean `stability` and `min_stability`, `n_empty`, and whether the
+    chain had `settled` enough to be compared."""
     seed: int
 
     def __repr__(self) -> str:

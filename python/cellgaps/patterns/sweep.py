@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.chains import MAX_CHAINS, run_chains
-from cellgaps.cogaps.diagnostics import diagnose
+from cellgaps.cogaps.diagnostics import diagnose, is_comparable
 from cellgaps.cogaps.modes import best_of
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
@@ -24,7 +24,7 @@ from cellgaps.patterns.choice import PatternChoice, apply_rule
 from cellgaps.patterns.held_out import HeldOut
 from cellgaps.progress import progress_bar
 
-SECOND_LOOK = 2
+SECOND_LOOK = 3
 """The candidate just below the choice gets this many times `n_chains` more chains before it is turned down."""
 
 
@@ -40,8 +40,8 @@ def choose_n_patterns(
     data: Data,
     candidates: Iterable[int] = range(2, 21),
     *,
-    n_chains: int = 3,
-    n_iterations: int = 1500,
+    n_chains: int = 2,
+    n_iterations: int = 1000,
     sampler: Sampler = "blocks",
     transform: TransformName | Transform = "auto",
     layer: str | None = None,
@@ -101,8 +101,8 @@ def choose_n_patterns(
             [runner_up], range(seed + n_chains, seed + n_chains + SECOND_LOOK * n_chains)
         ).items()
         trials[count] = min(trials[count], again, key=lambda trial: trial.chi_square)
-    if not table.filter(n_patterns=best)["converged"].item():
-        advice = f"The chain for the chosen {best} patterns had not converged. Choose again with more iterations."
+    if not table.filter(n_patterns=best)["settled"].item():
+        advice = f"The chain for the chosen {best} patterns had not settled. Choose again with more iterations."
         warnings.warn(advice, ConvergenceWarning, stacklevel=2)
     return PatternChoice(best, rule, table, seed)
 
@@ -130,7 +130,7 @@ def _trial(chains: Sequence[Posterior], problem: Problem, held_out: HeldOut) -> 
         "stability": float(stability.mean()),
         "min_stability": float(stability.min()),
         "n_empty": diagnostics.patterns["empty"].sum(),
-        "converged": diagnostics.converged,
+        "settled": is_comparable(kept, diagnostics),
     }
     return _Trial(kept.chi_square, held_out.errors(kept.cell_mean, kept.gene_mean).astype(np.float32), summary)
 
