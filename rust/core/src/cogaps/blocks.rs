@@ -4,11 +4,13 @@
 use rayon::prelude::*;
 
 use super::atoms::Element;
-use super::likelihood::{Given, Likelihood, Scratch, Tally};
-use super::moves::{proposals_in_sweep, step};
+use super::likelihood::{Given, Likelihood, Tally};
+use super::moves::grouped_sweep;
 use super::turn::{Line, Turn};
 use crate::Result;
-use crate::numeric::panel::{Panel, add_multiple, dot};
+use crate::numeric::panel::{LINE, Panel, add_multiple, dot};
+use crate::numeric::simd::vectorized;
+use crate::runtime::Monitor;
 
 /// Enough bins for the prior to expect a few atoms in an empty block, and few enough rows to stay in cache.
 pub fn rows_per_block(n_patterns: usize) -> usize {
@@ -24,17 +26,24 @@ pub fn take_turn(turn: &Turn, blocks: &mut [Line], factor: &mut Panel) -> Result
             if block.rounds_done > turn.round {
                 return Ok(());
             }
-            pulp::Arch::new().dispatch(
+            vectorized(
                 #[inline(always)]
                 || {
-                    cache.refresh(turn, index * n_rows, rows)?;
+                    cache.refresh(index * n_rows, rows, turn.monitor)?;
                     let mut stream = turn.key.child(index as u64).stream();
                     for temperature in turn.temperatures() {
-                        cache.temperature = temperature;
-                        for _ in 0..proposals_in_sweep(&block.atoms, &mut stream) {
-                            step(&mut block.atoms, &turn.prior, cache, &mut stream);
+                        let mut cached = cache.at(temperature);
+                        if stride == LINE {
+                            // The usual width gets its own copy of the sweep, with no loops over a row.
+                            grouped_sweep(
+                                &mut block.atoms,
+                                &turn.prior,
+                                &mut Cached { stride: LINE, ..cached },
+                                &mut stream,
+                            );
+                        } else {
+                            grouped_sweep(&mut block.atoms, &turn.prior, &mut cached, &mut stream);
                         }
-                        block.atoms.compact();
                     }
                     block.atoms.write_factor(rows);
                     block.explained = cache.explained(rows);
@@ -52,31 +61,42 @@ struct Cache<'a> {
     grams: Panel,
     projections: Panel,
     residuals: Panel,
-    temperature: f32,
-    scratch: Scratch,
 }
 
 impl<'a> Cache<'a> {
     fn new(given: &'a Given, n_rows: usize) -> Self {
         let k = given.n_patterns();
-        let (grams, projections, residuals) =
-            (Panel::zeros(n_rows * k, k), Panel::zeros(n_rows, k), Panel::zeros(n_rows, k));
-        Self { given, grams, projections, residuals, temperature: 1.0, scratch: Scratch::default() }
+        let [grams, projections, residuals] = [n_rows * k, n_rows, n_rows].map(|height| Panel::zeros(height, k));
+        Self { given, grams, projections, residuals }
     }
 
     #[inline(always)]
-    fn refresh(&mut self, turn: &Turn, first_row: usize, rows: &[f32]) -> Result<()> {
+    fn refresh(&mut self, first_row: usize, rows: &[f32], monitor: &Monitor) -> Result<()> {
         let k = self.given.n_patterns();
         for (row, values) in rows.chunks_exact(self.grams.stride()).enumerate() {
-            turn.monitor.check()?;
-            self.given.gram(first_row + row, 0..k, &mut self.scratch, self.grams.rows_mut(row * k..(row + 1) * k));
-            self.given.projection(first_row + row, &mut self.scratch, self.projections.row_mut(row));
+            monitor.check()?;
+            let gram = self.grams.rows_mut(row * k..(row + 1) * k);
+            self.given.gram_and_projection(first_row + row, gram, self.projections.row_mut(row));
             self.residuals.row_mut(row).copy_from_slice(self.projections.row(row));
+            let mut cached = self.at(1.0);
             for (pattern, &value) in values[..k].iter().enumerate() {
-                self.add(Element { row, pattern }, value);
+                cached.add(Element { row, pattern }, value);
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn at(&mut self, temperature: f32) -> Cached<'_> {
+        let (k, stride) = (self.grams.width(), self.grams.stride());
+        Cached {
+            given: self.given,
+            grams: self.grams.padded(),
+            residuals: self.residuals.padded_mut(),
+            k,
+            stride,
+            temperature,
+        }
     }
 
     /// Σ w D² − χ² over the block, which is a·(b + h).
@@ -86,7 +106,17 @@ impl<'a> Cache<'a> {
     }
 }
 
-impl Likelihood for Cache<'_> {
+/// The likelihood during a sweep: a flat view of a [`Cache`], which the compiler can keep in registers.
+struct Cached<'a> {
+    given: &'a Given<'a>,
+    grams: &'a [f32],
+    residuals: &'a mut [f32],
+    k: usize,
+    stride: usize,
+    temperature: f32,
+}
+
+impl Likelihood for Cached<'_> {
     #[inline(always)]
     fn temperature(&self) -> f32 {
         self.temperature
@@ -99,15 +129,16 @@ impl Likelihood for Cache<'_> {
 
     #[inline(always)]
     fn moments(&mut self, Element { row, pattern }: Element, other: usize) -> (f32, f32, f32) {
-        let gram = self.grams.row(row * self.grams.width() + pattern);
-        (gram[pattern], self.residuals.row(row)[pattern], gram[other])
+        let gram_row = (row * self.k + pattern) * self.stride;
+        (self.grams[gram_row + pattern], self.residuals[row * self.stride + pattern], self.grams[gram_row + other])
     }
 }
 
-impl Tally for Cache<'_> {
+impl Tally for Cached<'_> {
     #[inline(always)]
     fn add(&mut self, Element { row, pattern }: Element, delta: f32) {
-        add_multiple(self.residuals.row_mut(row), -delta, self.grams.row(row * self.grams.width() + pattern));
+        let gram_row = &self.grams[(row * self.k + pattern) * self.stride..][..self.stride];
+        add_multiple(&mut self.residuals[row * self.stride..][..self.stride], -delta, gram_row);
     }
 }
 

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::observations::{BASE_WEIGHT, Observations};
 use crate::Result;
 use crate::numeric::panel::{Panel, dot};
+use crate::numeric::simd::vectorized;
 use crate::runtime::Monitor;
 
 /// `factor` has the rows of `observations`, and `other` its columns.
@@ -19,7 +20,7 @@ pub fn chi_square(observations: &Observations, factor: &Panel, other: &Panel, mo
     })?;
     let rows = (0..observations.n_rows()).into_par_iter().with_min_len(16).map(|row| {
         monitor.check()?;
-        Ok(pulp::Arch::new().dispatch(
+        Ok(vectorized(
             #[inline(always)]
             || row_chi_square(observations, row, factor.row(row), other, &gram),
         ))

@@ -3,14 +3,11 @@
 //! Let v run over the rows of the held factor. A row a of the free factor meets its data D only through
 //! G = Σ w v vᵀ and b = Σ w D v, because its χ² is Σ w D² − 2 a·b + aᵀG a.
 
-use std::ops::Range;
-
 use super::atoms::Element;
 use super::observations::{BASE_WEIGHT, Entries, Observations};
+use crate::numeric::gram::Sums;
 use crate::numeric::panel::Panel;
 
-/// Entries summed at a time: few enough to stay in cache, and to keep single-precision sums accurate.
-const BATCH: usize = 256;
 /// A sum that falls below this share of its base has lost too many bits to cancellation.
 const CANCELLED: f32 = 1.0 / 128.0;
 
@@ -73,22 +70,10 @@ pub struct Given<'a> {
     base: Panel,
 }
 
-/// A thread's working space.
-pub struct Scratch {
-    weights: [f32; BATCH],
-    columns: [u32; BATCH],
-}
-
-impl Default for Scratch {
-    fn default() -> Self {
-        Self { weights: [0.0; BATCH], columns: [0; BATCH] }
-    }
-}
-
 impl<'a> Given<'a> {
     pub fn new(observations: &'a Observations, held: &'a Panel) -> Self {
-        let mut base = Panel::zeros(held.width(), held.width());
-        sum_every_column(held, Entries::default(), 0..held.width(), &mut Scratch::default(), base.padded_mut());
+        let [mut base, mut unused] = [held.width(), 1].map(|height| Panel::zeros(height, held.width()));
+        add_zeros(held, &[], &mut Sums::Both(base.padded_mut(), unused.padded_mut()));
         Self { observations, held, base }
     }
 
@@ -103,55 +88,76 @@ impl<'a> Given<'a> {
     }
 
     /// Writes a row's b.
-    #[inline(always)]
-    pub fn projection(&self, row: usize, scratch: &mut Scratch, out: &mut [f32]) {
-        let entries = self.observations.stored(row);
+    pub fn projection(&self, row: usize, out: &mut [f32]) {
         out.fill(0.0);
-        for (batch, columns) in entries.columns.chunks(BATCH).enumerate() {
-            let weights = &mut scratch.weights[..columns.len()];
-            entries.map_into(batch * BATCH, weights, |value, weight| weight * value);
-            self.held.add_weighted_sum(columns, weights, out);
-        }
+        self.held.add_sums(self.observations.stored(row), &mut Sums::Vector(out));
     }
 
-    /// Writes rows `patterns` of a row's G: either one of them, or all.
+    /// Writes one row of a row's G.
     #[inline(always)]
-    pub fn gram(&self, row: usize, patterns: Range<usize>, scratch: &mut Scratch, out: &mut [f32]) {
-        let (entries, stride) = (self.observations.reweighted(row), self.held.stride());
-        if 2 * entries.columns.len() <= self.held.n_rows() {
-            let base = &self.base.padded()[patterns.start * stride..patterns.end * stride];
+    pub fn gram_row(&self, row: usize, pattern: usize, out: &mut [f32]) {
+        let (entries, base) = (self.observations.reweighted(row), self.base.row(pattern));
+        if self.is_sparse(entries) {
             out.copy_from_slice(base);
-            for (batch, columns) in entries.columns.chunks(BATCH).enumerate() {
-                let weights = &mut scratch.weights[..columns.len()];
-                entries.map_into(batch * BATCH, weights, |_, weight| weight - BASE_WEIGHT);
-                self.held.add_gram(columns, weights, patterns.clone(), out);
-            }
-            if (patterns.start..out.len()).step_by(stride + 1).all(|index| out[index] >= CANCELLED * base[index]) {
-                return self.held.finish_gram(out);
+            self.held.add_sums(entries.less(BASE_WEIGHT), &mut Sums::GramRow(pattern, out));
+            if out[pattern] >= CANCELLED * base[pattern] {
+                return;
             }
         }
-        sum_every_column(self.held, entries, patterns, scratch, out);
+        out.fill(0.0);
+        self.add_directly(entries, &mut Sums::GramRow(pattern, out));
+    }
+
+    /// Writes a row's G and b.
+    #[inline(always)]
+    pub fn gram_and_projection(&self, row: usize, gram: &mut [f32], projection: &mut [f32]) {
+        let (entries, base) = (self.observations.reweighted(row), self.base.padded());
+        let mut is_accurate = false;
+        if self.is_sparse(entries) {
+            gram.copy_from_slice(base);
+            projection.fill(0.0);
+            self.held.add_sums(entries.less(BASE_WEIGHT), &mut Sums::Both(gram, projection));
+            is_accurate = (0..gram.len()).step_by(projection.len() + 1).all(|i| gram[i] >= CANCELLED * base[i]);
+        }
+        if !is_accurate {
+            gram.fill(0.0);
+            projection.fill(0.0);
+            self.add_directly(entries, &mut Sums::Both(gram, projection));
+        }
+        self.held.add_sums(self.observations.at_base_weight(row), &mut Sums::Vector(projection));
+    }
+
+    /// Whether correcting the base is likely to leave enough bits.
+    #[inline(always)]
+    fn is_sparse(&self, reweighted: Entries) -> bool {
+        8 * reweighted.columns.len() <= 7 * self.observations.n_columns()
+    }
+
+    /// Sums with no subtraction, at the cost of visiting the other columns too.
+    #[inline(always)]
+    fn add_directly(&self, reweighted: Entries, sums: &mut Sums) {
+        self.held.add_sums(reweighted, sums);
+        if reweighted.columns.len() < self.observations.n_columns() {
+            add_zeros(self.held, reweighted.columns, sums);
+        }
     }
 }
 
-/// [`Given::gram`] with no subtraction, at the cost of visiting the zeros too.
-#[inline(always)]
-fn sum_every_column(held: &Panel, reweighted: Entries, patterns: Range<usize>, scratch: &mut Scratch, out: &mut [f32]) {
-    out.fill(0.0);
-    let mut next = 0;
-    for start in (0..held.n_rows()).step_by(BATCH) {
-        let length = BATCH.min(held.n_rows() - start);
-        let (columns, weights) = (&mut scratch.columns[..length], &mut scratch.weights[..length]);
-        for (offset, (column, weight)) in columns.iter_mut().zip(&mut *weights).enumerate() {
-            (*column, *weight) = ((start + offset) as u32, BASE_WEIGHT);
+/// Adds every column but the ascending `skipped`, as if it held a zero.
+fn add_zeros(held: &Panel, mut skipped: &[u32], sums: &mut Sums) {
+    const CHUNK: usize = 512;
+    for start in (0..held.n_rows()).step_by(CHUNK) {
+        let end = held.n_rows().min(start + CHUNK);
+        let (mut is_kept, mut columns, mut count) = ([true; CHUNK], [0; CHUNK], 0);
+        let skipped_here;
+        (skipped_here, skipped) = skipped.split_at(skipped.partition_point(|&column| (column as usize) < end));
+        skipped_here.iter().for_each(|&column| is_kept[column as usize - start] = false);
+        for (column, is_kept) in (start..end).zip(is_kept) {
+            columns[count] = column as u32;
+            count += usize::from(is_kept);
         }
-        while let Some(weight) = reweighted.columns.get(next).and_then(|&c| weights.get_mut(c as usize - start)) {
-            *weight = reweighted.weight(next);
-            next += 1;
-        }
-        held.add_gram(columns, weights, patterns.clone(), out);
+        held.add_sums(Entries::new(&columns[..count], &[0.0; CHUNK], None), sums);
     }
-    held.finish_gram(out);
 }
 
 #[cfg(test)]

@@ -10,6 +10,11 @@ const MIN_PRECISION: f32 = 1e-5;
 /// The standard normal's 95th percentile.
 const TAIL: f32 = 1.644_853_6;
 
+/// Two random bits choose a move, an exchange or, half the time, a birth or a death.
+const KIND_BITS: u64 = 3;
+const MOVE: u64 = 0;
+const EXCHANGE: u64 = 1;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Prior {
     alpha: f32,
@@ -61,10 +66,10 @@ impl Kind {
     pub fn choose(bits: u64, count: usize, atoms: &Atoms, prior: &Prior) -> Self {
         let expected = prior.alpha * atoms.n_bins() as i64 as f32;
         let uniform = (bits as u32 >> 2) as f32 / (1 << 30) as f32;
-        match bits & 3 {
+        match bits & KIND_BITS {
             _ if count < 2 => Self::Birth,
-            0 => Self::Move,
-            1 => Self::Exchange,
+            MOVE => Self::Move,
+            EXCHANGE => Self::Exchange,
             _ if uniform * (count as i64 as f32 + expected) < expected => Self::Birth,
             _ => Self::Death,
         }
@@ -236,10 +241,25 @@ fn transfer(data: &mut impl Tally, to: Element, from: Element, amount: f32) {
     }
 }
 
-/// One proposal, from start to finish.
+/// A sweep with its proposals grouped by kind, which the CPU predicts far better than kinds drawn at random.
 #[inline(always)]
-pub fn step(atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), stream: &mut Stream) {
-    let bits = stream.bits();
+pub fn grouped_sweep(atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), stream: &mut Stream) {
+    let count = proposals_in_sweep(atoms, stream);
+    for _ in 0..(count + 1) / 4 {
+        step(stream.bits() & !KIND_BITS | MOVE, atoms, prior, data, stream);
+    }
+    for _ in 0..(count + 2) / 4 {
+        step(stream.bits() & !KIND_BITS | EXCHANGE, atoms, prior, data, stream);
+    }
+    for _ in 0..count / 4 + count.div_ceil(4) {
+        step(stream.bits() | KIND_BITS, atoms, prior, data, stream);
+    }
+    atoms.compact();
+}
+
+/// One proposal, chosen by `bits`, from start to finish.
+#[inline(always)]
+pub fn step(bits: u64, atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), stream: &mut Stream) {
     let proposal = Proposal::draw(Kind::choose(bits, atoms.count(), atoms, prior), bits, atoms, stream);
     if let Proposal::Birth { position, .. } = proposal {
         atoms.reserve(position);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::numeric::gram::Terms;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
@@ -63,24 +64,21 @@ pub struct Observations {
     columns: Vec<u32>,
     values: Vec<f32>,
     weights: Option<Vec<f32>>,
+    n_columns: usize,
 }
 
 impl Observations {
     pub fn by_gene(data: Data, monitor: &Monitor) -> Result<Self> {
-        Self::arrange(data, data.matrix.n_columns(), |cell, gene| (gene, cell), monitor)
+        Self::arrange(data, |cell, gene| (gene, cell), monitor)
     }
 
     pub fn by_cell(data: Data, monitor: &Monitor) -> Result<Self> {
-        Self::arrange(data, data.matrix.n_rows(), |cell, gene| (cell, gene), monitor)
+        Self::arrange(data, |cell, gene| (cell, gene), monitor)
     }
 
     /// A counting sort. `place` turns (cell, gene) into (row, column).
-    fn arrange(
-        data: Data,
-        n_rows: usize,
-        place: impl Fn(usize, usize) -> (usize, usize),
-        monitor: &Monitor,
-    ) -> Result<Self> {
+    fn arrange(data: Data, place: impl Fn(usize, usize) -> (usize, usize), monitor: &Monitor) -> Result<Self> {
+        let (n_rows, n_columns) = place(data.matrix.n_rows(), data.matrix.n_columns());
         let group = |cell, gene, index| 2 * place(cell, gene).0 + usize::from(data.weight(index) == BASE_WEIGHT);
         let mut offsets = vec![0; 2 * n_rows + 1];
         data.for_each(monitor, |cell, gene, index| offsets[group(cell, gene, index) + 1] += 1)?;
@@ -99,7 +97,11 @@ impl Observations {
             }
             *next += 1;
         })?;
-        Ok(Self { offsets, columns, values, weights })
+        Ok(Self { offsets, columns, values, weights, n_columns })
+    }
+
+    pub fn n_columns(&self) -> usize {
+        self.n_columns
     }
 
     pub fn n_rows(&self) -> usize {
@@ -121,32 +123,62 @@ impl Observations {
     }
 
     #[inline(always)]
+    pub fn at_base_weight(&self, row: usize) -> Entries<'_> {
+        self.entries(self.offsets[2 * row + 1]..self.offsets[2 * row + 2])
+    }
+
+    #[inline(always)]
     fn entries(&self, span: Range<usize>) -> Entries<'_> {
         let weights = self.weights.as_ref().map(|weights| &weights[span.clone()]);
-        Entries { columns: &self.columns[span.clone()], values: &self.values[span], weights }
+        Entries::new(&self.columns[span.clone()], &self.values[span], weights)
     }
 }
 
-#[derive(Clone, Copy, Default)]
+/// Some entries of a row. As [`Terms`], they weigh v vᵀ by w, and v by w D.
+#[derive(Clone, Copy)]
 pub struct Entries<'a> {
     pub columns: &'a [u32],
     pub values: &'a [f32],
     weights: Option<&'a [f32]>,
+    discount: f32,
 }
 
-impl Entries<'_> {
-    /// Writes `term(value, weight)` to `out` for the entries from `start` on, as far as both reach.
+impl<'a> Entries<'a> {
     #[inline(always)]
-    pub fn map_into(&self, start: usize, out: &mut [f32], term: impl Fn(f32, f32) -> f32) {
-        let pairs = out.iter_mut().zip(&self.values[start..]);
-        match self.weights {
-            None => pairs.for_each(|(out, &value)| *out = term(value, default_weight(value))),
-            Some(weights) => pairs.zip(&weights[start..]).for_each(|((out, &value), &w)| *out = term(value, w)),
-        }
+    pub fn new(columns: &'a [u32], values: &'a [f32], weights: Option<&'a [f32]>) -> Self {
+        Self { columns, values, weights, discount: 0.0 }
+    }
+
+    /// Weighs v vᵀ by w − `discount` instead.
+    #[inline(always)]
+    pub fn less(self, discount: f32) -> Self {
+        Self { discount, ..self }
     }
 
     #[inline(always)]
     pub fn weight(&self, index: usize) -> f32 {
         self.weights.map_or_else(|| default_weight(self.values[index]), |weights| weights[index])
+    }
+}
+
+impl Terms for Entries<'_> {
+    #[inline(always)]
+    fn rows(&self) -> &[u32] {
+        self.columns
+    }
+
+    #[inline(always)]
+    fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]) {
+        let (values, mut g, mut p) = (&self.values[start..][..N], [0.0; N], [0.0; N]);
+        for i in 0..N {
+            g[i] = default_weight(values[i]);
+        }
+        if let Some(weights) = self.weights {
+            g.copy_from_slice(&weights[start..][..N]);
+        }
+        for i in 0..N {
+            (g[i], p[i]) = (g[i] - self.discount, g[i] * values[i]);
+        }
+        (g, p)
     }
 }

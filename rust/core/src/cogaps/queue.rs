@@ -10,12 +10,13 @@ use rayon::prelude::*;
 
 use super::atoms::Element;
 use super::conflicts::Claims;
-use super::likelihood::{Given, Likelihood, Scratch, Tally};
+use super::likelihood::{Given, Likelihood, Tally};
 use super::moves::{Kind, Outcome, Proposal, proposals_in_sweep};
 use super::turn::{Line, Turn};
 use crate::Result;
 use crate::numeric::panel::{Panel, dot};
 use crate::numeric::random::{Key, Stream};
+use crate::numeric::simd::vectorized;
 
 /// A task with fewer entries to visit than this takes less time than handing it to another thread.
 const MIN_ENTRIES_PER_TASK: usize = 3000;
@@ -51,8 +52,8 @@ impl<'a> Queue<'a> {
     fn new(turn: &'a Turn, line: Line, factor: Panel) -> Result<Self> {
         let mut projections = Panel::zeros(factor.n_rows(), factor.width());
         let rows = projections.padded_mut().par_chunks_mut(factor.stride()).enumerate();
-        rows.with_min_len(items_per_task(&turn.given)).try_for_each_init(Scratch::default, |scratch, (row, out)| {
-            turn.given.projection(row, scratch, out);
+        rows.with_min_len(items_per_task(&turn.given)).try_for_each(|(row, out)| {
+            turn.given.projection(row, out);
             turn.monitor.check()
         })?;
         Ok(Self { turn, line, claims: Claims::new(factor.n_rows()), factor, projections, waiting: Vec::new() })
@@ -91,8 +92,12 @@ impl<'a> Queue<'a> {
         let (turn, atoms) = (self.turn, &self.line.atoms);
         let (factor, projections) = (&self.factor, &self.projections);
         self.waiting.par_chunks_mut(items_per_task(&turn.given)).for_each(|waiting| {
-            WORKSPACE.with_borrow_mut(|workspace| {
-                let mut data = Fresh::new(&turn.given, factor, projections, temperature, workspace);
+            GRAM_ROW.with_borrow_mut(|gram_row| {
+                if gram_row.width() != factor.width() {
+                    *gram_row = Panel::zeros(1, factor.width());
+                }
+                let gram_row = gram_row.padded_mut();
+                let mut data = Fresh { given: &turn.given, factor, projections, temperature, gram_row };
                 for Waiting { proposal, stream, outcome } in waiting {
                     *outcome = proposal.evaluate(atoms, &turn.prior, &mut data, stream);
                 }
@@ -119,7 +124,7 @@ impl Tally for Panel {
 }
 
 thread_local! {
-    static WORKSPACE: RefCell<(Scratch, Panel)> = RefCell::new((Scratch::default(), Panel::zeros(1, 1)));
+    static GRAM_ROW: RefCell<Panel> = RefCell::new(Panel::zeros(1, 1));
 }
 
 /// The likelihood, summed afresh over a row's stored entries at each use.
@@ -128,23 +133,7 @@ struct Fresh<'a> {
     factor: &'a Panel,
     projections: &'a Panel,
     temperature: f32,
-    scratch: &'a mut Scratch,
     gram_row: &'a mut [f32],
-}
-
-impl<'a> Fresh<'a> {
-    fn new(
-        given: &'a Given,
-        factor: &'a Panel,
-        projections: &'a Panel,
-        temperature: f32,
-        (scratch, gram_row): &'a mut (Scratch, Panel),
-    ) -> Self {
-        if gram_row.width() != factor.width() {
-            *gram_row = Panel::zeros(1, factor.width());
-        }
-        Self { given, factor, projections, temperature, scratch, gram_row: gram_row.padded_mut() }
-    }
 }
 
 impl Likelihood for Fresh<'_> {
@@ -157,10 +146,10 @@ impl Likelihood for Fresh<'_> {
     }
 
     fn moments(&mut self, Element { row, pattern }: Element, other: usize) -> (f32, f32, f32) {
-        pulp::Arch::new().dispatch(
+        vectorized(
             #[inline(always)]
             || {
-                self.given.gram(row, pattern..pattern + 1, self.scratch, self.gram_row);
+                self.given.gram_row(row, pattern, self.gram_row);
                 let residual = f64::from(self.projections.row(row)[pattern]) - dot(self.gram_row, self.factor.row(row));
                 (self.gram_row[pattern], residual as f32, self.gram_row[other])
             },

@@ -7,111 +7,203 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::panel::{LINE, Panel};
 
+/// Terms summed at a time: few enough to stay in cache between tiles, and to keep single-precision sums accurate.
+const BATCH: usize = 512;
+/// Separate partial sums, which hide the latency of adding.
+const WAYS: usize = 4;
+
+/// Rows to sum over, each with a weight g for Σ g v vᵀ and a weight p for Σ p v.
+pub trait Terms: Copy {
+    fn rows(&self) -> &[u32];
+
+    /// g and p for the `N` terms from `start` on.
+    fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]);
+}
+
+/// Where sums are added. Each slice has the layout of the panel's rows.
+pub enum Sums<'a> {
+    /// Σ p v.
+    Vector(&'a mut [f32]),
+    /// One row of Σ g v vᵀ.
+    GramRow(usize, &'a mut [f32]),
+    /// Σ g v vᵀ and Σ p v.
+    Both(&'a mut [f32], &'a mut [f32]),
+}
+
 impl Panel {
-    /// Adds Σ w v to `out`, a row of a panel this wide.
-    pub fn add_weighted_sum(&self, rows: &[u32], weights: &[f32], out: &mut [f32]) {
-        Arch::new().dispatch(Sum { panel: self, rows, weights, gram_rows: None, out });
-    }
-
-    /// Adds rows `wanted` of Σ w v vᵀ to `out`: either one of them, or all. Call [`Self::finish_gram`] after the last.
-    pub fn add_gram(&self, rows: &[u32], weights: &[f32], wanted: Range<usize>, out: &mut [f32]) {
-        Arch::new().dispatch(Sum { panel: self, rows, weights, gram_rows: Some(wanted), out });
-    }
-
-    /// Fills in the part above the diagonal that [`Self::add_gram`] skips.
-    #[inline(always)]
-    pub fn finish_gram(&self, out: &mut [f32]) {
-        let stride = self.stride();
-        for column in LINE..out.len() / stride {
-            for row in 0..column - column % LINE {
-                out[row * stride + column] = out[column * stride + row];
-            }
+    pub fn add_sums(&self, terms: impl Terms, sums: &mut Sums) {
+        if !terms.rows().is_empty() {
+            Arch::new().dispatch(Kernel { panel: self, terms, sums });
         }
     }
 }
 
-struct Sum<'a> {
+struct Kernel<'a, 'b, T> {
     panel: &'a Panel,
-    rows: &'a [u32],
-    weights: &'a [f32],
-    gram_rows: Option<Range<usize>>,
-    out: &'a mut [f32],
+    terms: T,
+    sums: &'a mut Sums<'b>,
 }
 
-impl WithSimd for Sum<'_> {
+impl<T: Terms> WithSimd for Kernel<'_, '_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(mut self, simd: S) {
-        for lane in (0..self.panel.width()).step_by(S::F32_LANES) {
-            let Some(wanted) = self.gram_rows.clone() else {
-                self.add_tile::<S, 1, 4, false>(simd, 0, 0, lane);
-                continue;
-            };
-            let mut first = if wanted.len() > 1 { lane - lane % LINE } else { wanted.start };
-            while first < wanted.end {
-                let left = wanted.end - first;
-                // Twelve sums fit in AVX2's registers. Low tiles keep several of each, to hide the latency of adding.
-                let height = if left <= 12 { left } else { left.div_ceil(left.div_ceil(12)) };
-                macro_rules! tile {
-                    ($($height:literal x $ways:literal),*) => {
-                        match height {
-                            $($height => self.add_tile::<S, $height, $ways, true>(simd, first, first - wanted.start, lane),)*
-                            _ => unreachable!(),
-                        }
-                    };
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (panel, terms, n_terms) = (self.panel, self.terms, self.terms.rows().len());
+        for start in (0..n_terms).step_by(BATCH) {
+            let batch = Batch { simd, panel, terms, span: start..n_terms.min(start + BATCH) };
+            match self.sums {
+                Sums::Vector(out) => batch.add_vector(None, out),
+                Sums::GramRow(row, out) => batch.add_vector(Some(*row), out),
+                Sums::Both(gram, vector) => batch.add_both(gram, vector),
+            }
+        }
+        if let Sums::Both(gram, _) = self.sums {
+            // Tiles skip the lines above the diagonal.
+            for column in LINE..panel.width() {
+                for row in 0..column - column % LINE {
+                    gram[row * panel.stride() + column] = gram[column * panel.stride() + row];
                 }
-                tile!(1 x 4, 2 x 4, 3 x 2, 4 x 2, 5 x 2, 6 x 2, 7 x 1, 8 x 1, 9 x 1, 10 x 1, 11 x 1, 12 x 1);
-                first += height;
             }
         }
     }
 }
 
-impl Sum<'_> {
-    /// For each i below `HEIGHT`, adds Σ w v (times `v[first + i]` if `SCALED`) to row `out_row + i` of the output, in
-    /// the one vector of columns that starts at `lane`.
+struct Batch<'a, S, T> {
+    simd: S,
+    panel: &'a Panel,
+    terms: T,
+    span: Range<usize>,
+}
+
+impl<S: Simd, T: Terms> Batch<'_, S, T> {
+    /// Visits (way, row, g, p). Weights are worked out a line at a time, so that reading them overlaps the sums.
     #[inline(always)]
-    fn add_tile<S: Simd, const HEIGHT: usize, const WAYS: usize, const SCALED: bool>(
-        &mut self,
-        simd: S,
-        first: usize,
-        out_row: usize,
-        lane: usize,
-    ) {
-        let (values, stride) = (self.panel.padded(), self.panel.stride());
-        assert!(first < stride && HEIGHT <= stride - first && lane < stride && S::F32_LANES <= stride - lane);
-        let mut sums = [[simd.splat_f32s(0.0); HEIGHT]; WAYS];
-        macro_rules! add {
-            ($sums:expr, $row:expr, $weight:expr) => {
-                let v = &values[$row as usize * stride..][..stride];
-                let vector: S::f32s = bytemuck::pod_read_unaligned(cast_slice(&v[lane..][..S::F32_LANES]));
-                let weight = simd.splat_f32s($weight);
-                if SCALED {
-                    let weighted = simd.mul_f32s(vector, weight);
-                    for (sum, &scale) in $sums.iter_mut().zip(&v[first..][..HEIGHT]) {
-                        *sum = simd.mul_add_e_f32s(weighted, simd.splat_f32s(scale), *sum);
-                    }
-                } else {
-                    $sums[0] = simd.mul_add_e_f32s(vector, weight, $sums[0]);
+    fn for_each(&self, mut visit: impl FnMut(usize, usize, f32, f32)) {
+        let (lines, rest) = self.terms.rows()[self.span.clone()].as_chunks::<LINE>();
+        for (line, rows) in lines.iter().enumerate() {
+            let (g, p) = self.terms.weights::<LINE>(self.span.start + line * LINE);
+            for group in 0..LINE / WAYS {
+                for way in 0..WAYS {
+                    let i = group * WAYS + way;
+                    visit(way, rows[i] as usize, g[i], p[i]);
                 }
-            };
-        }
-        let (row_groups, last_rows) = self.rows.as_chunks::<WAYS>();
-        let (weight_groups, last_weights) = self.weights.as_chunks::<WAYS>();
-        for (rows, weights) in row_groups.iter().zip(weight_groups) {
-            for way in 0..WAYS {
-                add!(sums[way], rows[way], weights[way]);
             }
         }
-        for (&row, &weight) in last_rows.iter().zip(last_weights) {
-            add!(sums[0], row, weight);
+        for (i, &row) in rest.iter().enumerate() {
+            let ([g], [p]) = self.terms.weights(self.span.end - rest.len() + i);
+            visit(0, row as usize, g, p);
         }
-        for i in 0..HEIGHT {
-            let out = &mut self.out[(out_row + i) * stride + lane..][..S::F32_LANES];
-            let out: &mut S::f32s = &mut cast_slice_mut(out)[0];
-            for sums in &sums {
-                *out = simd.add_f32s(*out, sums[i]);
+    }
+
+    #[inline(always)]
+    fn add_to(&self, out: &mut [f32], sum: S::f32s) {
+        let out: &mut S::f32s = &mut cast_slice_mut(&mut out[..S::F32_LANES])[0];
+        *out = self.simd.add_f32s(*out, sum);
+    }
+
+    /// Adds a row of the Gram matrix or, without one, Σ p v.
+    #[inline(always)]
+    fn add_vector(&self, gram_row: Option<usize>, out: &mut [f32]) {
+        let (simd, values, stride) = (self.simd, self.panel.padded(), self.panel.stride());
+        for lane in (0..self.panel.width()).step_by(S::F32_LANES) {
+            let (vectors, per_row) = (cast_slice::<_, S::f32s>(&values[lane..]), stride / S::F32_LANES);
+            let mut sums = [simd.splat_f32s(0.0); WAYS];
+            self.for_each(
+                #[inline(always)]
+                |way, row, g, p| {
+                    let weight = gram_row.map_or(p, |pattern| g * values[row * stride + pattern]);
+                    sums[way] = simd.mul_add_e_f32s(vectors[row * per_row], simd.splat_f32s(weight), sums[way]);
+                },
+            );
+            let [a, b, c, d] = sums;
+            self.add_to(&mut out[lane..], simd.add_f32s(simd.add_f32s(a, b), simd.add_f32s(c, d)));
+        }
+    }
+
+    #[inline(always)]
+    fn add_both(&self, gram: &mut [f32], vector: &mut [f32]) {
+        let width = self.panel.width();
+        // Diagonals are the faster, but unpacking them only pays over many terms.
+        if (2..=S::F32_LANES).contains(&width) && self.span.len() >= 5 * width {
+            let ring = if width + width / 2 <= S::F32_LANES { width } else { S::F32_LANES };
+            return match ring / 2 + 1 {
+                2 => self.add_diagonals::<2>(ring, gram, vector),
+                3 => self.add_diagonals::<3>(ring, gram, vector),
+                4 => self.add_diagonals::<4>(ring, gram, vector),
+                5 => self.add_diagonals::<5>(ring, gram, vector),
+                6 => self.add_diagonals::<6>(ring, gram, vector),
+                _ => self.add_diagonals::<9>(ring, gram, vector),
+            };
+        }
+        self.add_vector(None, vector);
+        for lane in (0..width).step_by(S::F32_LANES) {
+            // Twelve sums fit in AVX2's registers.
+            for first in (lane - lane % LINE..width).step_by(12) {
+                match width - first {
+                    ..=4 => self.add_tile::<4>(first, lane, gram),
+                    5..=8 => self.add_tile::<8>(first, lane, gram),
+                    _ => self.add_tile::<12>(first, lane, gram),
+                }
+            }
+        }
+    }
+
+    /// Both sums, for rows that fit in one vector. With the columns on a ring, v times its rotation by d is the d-th
+    /// diagonal of v vᵀ, and by symmetry half the diagonals suffice. Unlike tiles, this reads each row only once.
+    #[inline(always)]
+    fn add_diagonals<const COUNT: usize>(&self, ring: usize, gram: &mut [f32], vector: &mut [f32]) {
+        let (simd, width, lines) = (self.simd, self.panel.width(), self.panel.padded().as_chunks::<LINE>().0);
+        let load = |line: &[f32]| bytemuck::pod_read_unaligned::<S::f32s>(cast_slice(&line[..S::F32_LANES]));
+        let past_ring = load(&[[0.0; LINE], [1.0; LINE]].as_flattened()[LINE - ring..]);
+        let (mut diagonals, mut sum) = ([simd.splat_f32s(0.0); COUNT], simd.splat_f32s(0.0));
+        self.for_each(
+            #[inline(always)]
+            |_, row, g, p| {
+                let v = load(&lines[row]);
+                sum = simd.mul_add_e_f32s(v, simd.splat_f32s(p), sum);
+                // A ring shorter than the vector is closed by repeating its start after its end.
+                let repeated = simd.mul_add_e_f32s(simd.rotate_right_f32s(v, ring), past_ring, v);
+                let weighted = simd.mul_f32s(v, simd.splat_f32s(g));
+                for (d, diagonal) in diagonals.iter_mut().enumerate() {
+                    let rotated = if d == 0 { v } else { simd.rotate_left_f32s(repeated, d) };
+                    *diagonal = simd.mul_add_e_f32s(weighted, rotated, *diagonal);
+                }
+            },
+        );
+        self.add_to(vector, sum);
+        for (d, diagonal) in diagonals.into_iter().enumerate() {
+            for (i, &x) in cast_slice::<_, f32>(&[diagonal])[..width].iter().enumerate() {
+                let j = if i + d < ring { i + d } else { i + d - ring };
+                if j < width {
+                    gram[i * LINE + j] += x;
+                    if d != 0 && 2 * d != ring {
+                        gram[j * LINE + i] += x;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Up to `HEIGHT` rows of the Gram matrix from `first` on, in the one vector of columns that starts at `lane`.
+    #[inline(always)]
+    fn add_tile<const HEIGHT: usize>(&self, first: usize, lane: usize, gram: &mut [f32]) {
+        let (simd, values, stride) = (self.simd, self.panel.padded(), self.panel.stride());
+        let (vectors, per_row) = (cast_slice::<_, S::f32s>(&values[lane..]), stride / S::F32_LANES);
+        let mut sums = [simd.splat_f32s(0.0); HEIGHT];
+        self.for_each(
+            #[inline(always)]
+            |_, row, g, _| {
+                let weighted = simd.mul_f32s(vectors[row * per_row], simd.splat_f32s(g));
+                let scales = &values[row * stride + first..][..HEIGHT];
+                for i in 0..HEIGHT {
+                    sums[i] = simd.mul_add_e_f32s(weighted, simd.splat_f32s(scales[i]), sums[i]);
+                }
+            },
+        );
+        for (i, sum) in sums.into_iter().enumerate() {
+            if first + i < self.panel.width() {
+                self.add_to(&mut gram[(first + i) * stride + lane..], sum);
             }
         }
     }

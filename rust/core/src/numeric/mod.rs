@@ -1,7 +1,8 @@
 //! Numerical tools that belong to neither method.
 
-mod gram;
+pub mod gram;
 pub mod linalg;
 pub mod panel;
 pub mod random;
+pub mod simd;
 pub mod sparse;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-pub(super) const LINE: usize = 16;
+pub const LINE: usize = 16;
 
 /// A cache line: a whole number of vectors on every CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -81,10 +81,16 @@ impl Panel {
 /// `y += a x`, for rows of panels.
 #[inline(always)]
 pub fn add_multiple(y: &mut [f32], a: f32, x: &[f32]) {
-    for (y, x) in y.as_chunks_mut::<LINE>().0.iter_mut().zip(x.as_chunks::<LINE>().0) {
-        *y = std::array::from_fn(|i| y[i] + a * x[i]);
-        // Stops the compiler from vectorising across lines, which is slower for rows this short.
-        std::hint::black_box(());
+    // Rows are short, so go a line at a time, with an exit that the compiler will not vectorise across.
+    let mut start = 0;
+    while let Some(x) = x[start..].first_chunk::<LINE>() {
+        let y = &mut y[start..][..LINE];
+        let mut sum = *x;
+        for i in 0..LINE {
+            sum[i] = y[i] + a * sum[i];
+        }
+        y.copy_from_slice(&sum);
+        start += LINE;
     }
 }
 
@@ -93,7 +99,9 @@ pub fn add_multiple(y: &mut [f32], a: f32, x: &[f32]) {
 pub fn dot(x: &[f32], y: &[f32]) -> f64 {
     let mut sums = [0.0; LINE / 2];
     for (x, y) in x.as_chunks::<{ LINE / 2 }>().0.iter().zip(y.as_chunks::<{ LINE / 2 }>().0) {
-        sums = std::array::from_fn(|i| sums[i] + f64::from(x[i]) * f64::from(y[i]));
+        for i in 0..LINE / 2 {
+            sums[i] += f64::from(x[i]) * f64::from(y[i]);
+        }
     }
     ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
 }

@@ -1,7 +1,7 @@
 //! Random streams, each named by a key so that a work item draws the same numbers on any thread.
 
 use rand::{Rng, RngExt, SeedableRng};
-use rand_distr::{Exp1, Poisson, StandardNormal};
+use rand_distr::{Distribution, Exp1, Poisson, StandardNormal};
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
 
 /// The name of a stream, derived from a seed and a path of indices.
@@ -46,12 +46,12 @@ impl Stream {
 
     #[inline(always)]
     pub fn normal(&mut self) -> f32 {
-        self.0.sample(StandardNormal)
+        StandardNormal.sample(&mut self.0)
     }
 
     #[inline(always)]
     pub fn exponential(&mut self) -> f32 {
-        self.0.sample(Exp1)
+        Exp1.sample(&mut self.0)
     }
 
     /// True with probability min(1, exp(`log_probability`)).
