@@ -7,8 +7,8 @@ use numpy::{IntoPyArray, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::convert::{CsrArrays, to_python_error};
-use crate::job::Job;
+use crate::convert::CsrArrays;
+use crate::job::{Job, catch_panic};
 
 /// The fields of `cellgaps.cogaps.settings.Settings` that a chain needs.
 #[derive(FromPyObject)]
@@ -84,7 +84,8 @@ impl Chain {
     }
 
     fn restore(&mut self, stored: PyReadonlyArray1<'_, u8>) -> PyResult<()> {
-        self.chain.restore(stored.as_slice()?).map_err(to_python_error)
+        let stored = stored.as_slice()?;
+        catch_panic(|| self.chain.restore(stored))
     }
 
     fn fit<'py>(&self, py: Python<'py>, job: &Job) -> PyResult<Bound<'py, PyDict>> {

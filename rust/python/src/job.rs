@@ -1,5 +1,6 @@
 //! Runs long work off the GIL, while the calling thread reports progress and handles signals.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -45,7 +46,7 @@ impl Job {
                 let watched = self.watch(monitor, &ended).inspect_err(|_| monitor.cancel());
                 let outcome = worker.join();
                 watched?;
-                outcome.map_err(|panic| panic_to_error(&*panic))?.map_err(to_python_error)
+                to_python(outcome)
             })
         })
     }
@@ -66,10 +67,18 @@ impl Job {
     }
 }
 
+/// For short work that needs no [`Job`].
+pub fn catch_panic<T>(work: impl FnOnce() -> cellgaps_core::Result<T>) -> PyResult<T> {
+    to_python(panic::catch_unwind(AssertUnwindSafe(work)))
+}
+
 /// PyO3's own `PanicException` would slip past `except Exception`, and so end most programs.
-fn panic_to_error(panic: &(dyn std::any::Any + Send)) -> PyErr {
-    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    PyRuntimeError::new_err(format!("internal error in cellgaps: {}", message.unwrap_or("unknown cause")))
+fn to_python<T>(outcome: thread::Result<cellgaps_core::Result<T>>) -> PyResult<T> {
+    let result = outcome.map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        PyRuntimeError::new_err(format!("internal error in cellgaps: {}", message.unwrap_or("unknown cause")))
+    });
+    result?.map_err(to_python_error)
 }
 
 /// The cores that this process may use, within its affinity mask and its container's quota.

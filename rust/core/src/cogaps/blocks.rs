@@ -9,6 +9,7 @@ use super::moves::grouped_sweep;
 use super::turn::{Line, Turn};
 use crate::Result;
 use crate::numeric::panel::{LINE, Panel, add_multiple, dot};
+use crate::numeric::random::Stream;
 use crate::numeric::simd::vectorized;
 use crate::runtime::Monitor;
 
@@ -18,36 +19,26 @@ pub fn rows_per_block(n_patterns: usize) -> usize {
 }
 
 pub fn take_turn(turn: &Turn, blocks: &mut [Line], factor: &mut Panel) -> Result<()> {
-    let (n_rows, stride) = (rows_per_block(factor.width()), factor.stride());
-    let tasks = blocks.par_iter_mut().zip(factor.padded_mut().par_chunks_mut(n_rows * stride)).enumerate();
-    tasks.with_max_len(4).try_for_each_init(
-        || Cache::new(&turn.given, n_rows),
-        |cache, (index, (block, rows))| {
-            if block.rounds_done > turn.round {
-                return Ok(());
-            }
+    // Blocks that are summed together share each piece of a large held factor. This changes no result.
+    let most_together = if turn.given.n_pieces() > 1 { 8 } else { 1 };
+    let together = (blocks.len() / (8 * rayon::current_num_threads())).clamp(1, most_together);
+    let (block_rows, stride) = (rows_per_block(factor.width()), factor.stride());
+    let rows = factor.padded_mut().par_chunks_mut(together * block_rows * stride);
+    blocks.par_chunks_mut(together).zip(rows).enumerate().with_max_len(4).try_for_each_init(
+        || Cache::new(&turn.given, together * block_rows),
+        |cache, (task, (blocks, rows))| {
             vectorized(
                 #[inline(always)]
                 || {
-                    cache.refresh(index * n_rows, rows, turn.monitor)?;
-                    let mut stream = turn.key.child(index as u64).stream();
-                    for temperature in turn.temperatures() {
-                        let mut cached = cache.at(temperature);
-                        if stride == LINE {
-                            // The usual width gets its own copy of the sweep, with no loops over a row.
-                            grouped_sweep(
-                                &mut block.atoms,
-                                &turn.prior,
-                                &mut Cached { stride: LINE, ..cached },
-                                &mut stream,
-                            );
-                        } else {
-                            grouped_sweep(&mut block.atoms, &turn.prior, &mut cached, &mut stream);
+                    cache.refresh(task * together * block_rows, rows, turn.monitor)?;
+                    for (index, (block, rows)) in
+                        blocks.iter_mut().zip(rows.chunks_mut(block_rows * stride)).enumerate()
+                    {
+                        if block.rounds_done == turn.round {
+                            let stream = turn.key.child((task * together + index) as u64).stream();
+                            update(turn, block, rows, cache, index * block_rows, stream);
                         }
                     }
-                    block.atoms.write_factor(rows);
-                    block.explained = cache.explained(rows);
-                    block.rounds_done += 1;
                     Ok(())
                 },
             )
@@ -55,7 +46,24 @@ pub fn take_turn(turn: &Turn, blocks: &mut [Line], factor: &mut Panel) -> Result
     )
 }
 
-/// G, b and h for each row of a block.
+/// A block's turn. Its rows start at row `first` of the cache.
+#[inline(always)]
+fn update(turn: &Turn, block: &mut Line, rows: &mut [f32], cache: &mut Cache, first: usize, mut stream: Stream) {
+    for temperature in turn.temperatures() {
+        let mut cached = cache.view(first, temperature);
+        if cached.stride == LINE {
+            // The usual width gets its own copy of the sweep, with no loops over a row.
+            grouped_sweep(&mut block.atoms, &turn.prior, &mut Cached { stride: LINE, ..cached }, &mut stream);
+        } else {
+            grouped_sweep(&mut block.atoms, &turn.prior, &mut cached, &mut stream);
+        }
+    }
+    block.atoms.write_factor(rows);
+    block.explained = cache.explained(first, rows);
+    block.rounds_done += 1;
+}
+
+/// G, b and h for each of some rows.
 struct Cache<'a> {
     given: &'a Given<'a>,
     grams: Panel,
@@ -70,39 +78,36 @@ impl<'a> Cache<'a> {
         Self { given, grams, projections, residuals }
     }
 
+    /// `rows` are those of the factor from `first_row` on.
     #[inline(always)]
     fn refresh(&mut self, first_row: usize, rows: &[f32], monitor: &Monitor) -> Result<()> {
-        let k = self.given.n_patterns();
-        for (row, values) in rows.chunks_exact(self.grams.stride()).enumerate() {
-            monitor.check()?;
-            let gram = self.grams.rows_mut(row * k..(row + 1) * k);
-            self.given.gram_and_projection(first_row + row, gram, self.projections.row_mut(row));
-            self.residuals.row_mut(row).copy_from_slice(self.projections.row(row));
-            let mut cached = self.at(1.0);
-            for (pattern, &value) in values[..k].iter().enumerate() {
-                cached.add(Element { row, pattern }, value);
+        let (k, stride) = (self.grams.width(), self.grams.stride());
+        let span = first_row..first_row + rows.len() / stride;
+        self.given.write_sums(span, &mut self.grams, &mut self.projections, monitor)?;
+        self.residuals.padded_mut().copy_from_slice(self.projections.padded());
+        let mut cached = self.view(0, 1.0);
+        // Pattern by pattern, so that no step waits for the one before.
+        for pattern in 0..k {
+            for (row, values) in rows.chunks_exact(stride).enumerate() {
+                cached.add(Element { row, pattern }, values[pattern]);
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn at(&mut self, temperature: f32) -> Cached<'_> {
+    fn view(&mut self, first: usize, temperature: f32) -> Cached<'_> {
         let (k, stride) = (self.grams.width(), self.grams.stride());
-        Cached {
-            given: self.given,
-            grams: self.grams.padded(),
-            residuals: self.residuals.padded_mut(),
-            k,
-            stride,
-            temperature,
-        }
+        let grams = &self.grams.padded()[first * k * stride..];
+        let residuals = &mut self.residuals.padded_mut()[first * stride..];
+        Cached { given: self.given, grams, residuals, k, stride, temperature }
     }
 
-    /// Σ w D² − χ² over the block, which is a·(b + h).
+    /// Σ w D² − χ² over `rows`, which is a·(b + h).
     #[inline(always)]
-    fn explained(&self, rows: &[f32]) -> f64 {
-        dot(rows, self.projections.padded()) + dot(rows, self.residuals.padded())
+    fn explained(&self, first: usize, rows: &[f32]) -> f64 {
+        let start = first * self.grams.stride();
+        dot(rows, &self.projections.padded()[start..]) + dot(rows, &self.residuals.padded()[start..])
     }
 }
 

@@ -3,11 +3,17 @@
 //! Let v run over the rows of the held factor. A row a of the free factor meets its data D only through
 //! G = Σ w v vᵀ and b = Σ w D v, because its χ² is Σ w D² − 2 a·b + aᵀG a.
 
+use std::ops::Range;
+
 use super::atoms::Element;
 use super::observations::{BASE_WEIGHT, Entries, Observations};
+use crate::Result;
 use crate::numeric::gram::Sums;
-use crate::numeric::panel::Panel;
+use crate::numeric::panel::{Panel, add_multiple};
+use crate::runtime::Monitor;
 
+/// Half of a typical second-level cache.
+const CACHED_BYTES: usize = 1 << 19;
 /// A sum that falls below this share of its base has lost too many bits to cancellation.
 const CANCELLED: f32 = 1.0 / 128.0;
 
@@ -105,26 +111,52 @@ impl<'a> Given<'a> {
             }
         }
         out.fill(0.0);
-        self.add_directly(entries, &mut Sums::GramRow(pattern, out));
+        self.held.add_sums(entries, &mut Sums::GramRow(pattern, out));
+        self.add_the_rest(entries, &mut Sums::GramRow(pattern, out));
     }
 
-    /// Writes a row's G and b.
+    /// Rows are read in this many pieces, each of which visits a stretch of the held factor that fits in cache.
+    pub fn n_pieces(&self) -> usize {
+        size_of_val(self.held.padded()).div_ceil(CACHED_BYTES)
+    }
+
+    /// Writes G (K rows of `grams`) and b (one of `projections`) for each of `rows`.
     #[inline(always)]
-    pub fn gram_and_projection(&self, row: usize, gram: &mut [f32], projection: &mut [f32]) {
-        let (entries, base) = (self.observations.reweighted(row), self.base.padded());
-        let mut is_accurate = false;
-        if self.is_sparse(entries) {
-            gram.copy_from_slice(base);
-            projection.fill(0.0);
-            self.held.add_sums(entries.less(BASE_WEIGHT), &mut Sums::Both(gram, projection));
-            is_accurate = (0..gram.len()).step_by(projection.len() + 1).all(|i| gram[i] >= CANCELLED * base[i]);
+    pub fn write_sums(
+        &self,
+        rows: Range<usize>,
+        grams: &mut Panel,
+        projections: &mut Panel,
+        monitor: &Monitor,
+    ) -> Result<()> {
+        let (k, base, n_pieces) = (self.n_patterns(), self.base.padded(), self.n_pieces());
+        grams.padded_mut().fill(0.0);
+        projections.padded_mut().fill(0.0);
+        for piece in 0..n_pieces {
+            for (index, row) in rows.clone().enumerate() {
+                monitor.check()?;
+                let (gram, projection) = (grams.rows_mut(index * k..(index + 1) * k), projections.row_mut(index));
+                let (reweighted, others) = (self.observations.reweighted(row), self.observations.at_base_weight(row));
+                let discount = if self.is_sparse(reweighted) { BASE_WEIGHT } else { 0.0 };
+                self.held.add_sums(reweighted.piece(piece, n_pieces).less(discount), &mut Sums::Both(gram, projection));
+                self.held.add_sums(others.piece(piece, n_pieces), &mut Sums::Vector(projection));
+            }
         }
-        if !is_accurate {
-            gram.fill(0.0);
-            projection.fill(0.0);
-            self.add_directly(entries, &mut Sums::Both(gram, projection));
+        for (index, row) in rows.enumerate() {
+            let (gram, projection) = (grams.rows_mut(index * k..(index + 1) * k), projections.row_mut(index));
+            let reweighted = self.observations.reweighted(row);
+            if self.is_sparse(reweighted) {
+                add_multiple(gram, 1.0, base);
+                if (0..gram.len()).step_by(projection.len() + 1).all(|i| gram[i] >= CANCELLED * base[i]) {
+                    continue;
+                }
+                monitor.check()?;
+                gram.fill(0.0);
+                self.held.add_sums(reweighted, &mut Sums::Both(gram, Panel::zeros(1, k).padded_mut()));
+            }
+            self.add_the_rest(reweighted, &mut Sums::Both(gram, projection));
         }
-        self.held.add_sums(self.observations.at_base_weight(row), &mut Sums::Vector(projection));
+        Ok(())
     }
 
     /// Whether correcting the base is likely to leave enough bits.
@@ -133,10 +165,9 @@ impl<'a> Given<'a> {
         8 * reweighted.columns.len() <= 7 * self.observations.n_columns()
     }
 
-    /// Sums with no subtraction, at the cost of visiting the other columns too.
+    /// Completes a sum over `reweighted` with no subtraction, at the cost of visiting the other columns.
     #[inline(always)]
-    fn add_directly(&self, reweighted: Entries, sums: &mut Sums) {
-        self.held.add_sums(reweighted, sums);
+    fn add_the_rest(&self, reweighted: Entries, sums: &mut Sums) {
         if reweighted.columns.len() < self.observations.n_columns() {
             add_zeros(self.held, reweighted.columns, sums);
         }

@@ -149,6 +149,17 @@ impl<'a> Entries<'a> {
         Self { columns, values, weights, discount: 0.0 }
     }
 
+    /// One of `count` equal runs of the entries.
+    #[inline(always)]
+    pub fn piece(self, index: usize, count: usize) -> Self {
+        if count == 1 {
+            return self;
+        }
+        let span = self.columns.len() * index / count..self.columns.len() * (index + 1) / count;
+        let weights = self.weights.map(|weights| &weights[span.clone()]);
+        Self { columns: &self.columns[span.clone()], values: &self.values[span], weights, ..self }
+    }
+
     /// Weighs v vᵀ by w − `discount` instead.
     #[inline(always)]
     pub fn less(self, discount: f32) -> Self {

@@ -19,7 +19,8 @@ use crate::numeric::random::{Key, Stream};
 use crate::numeric::simd::vectorized;
 
 /// A task with fewer entries to visit than this takes less time than handing it to another thread.
-const MIN_ENTRIES_PER_TASK: usize = 3000;
+/// Tests split every queue, however small.
+const MIN_ENTRIES_PER_TASK: usize = if cfg!(test) { 1 } else { 3000 };
 
 pub fn take_turn(turn: &Turn, line: &mut Line, factor: &mut Panel) -> Result<()> {
     // Work on a copy, so that a cancelled turn leaves no trace.

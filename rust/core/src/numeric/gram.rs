@@ -31,6 +31,7 @@ pub enum Sums<'a> {
 }
 
 impl Panel {
+    #[inline(always)]
     pub fn add_sums(&self, terms: impl Terms, sums: &mut Sums) {
         if !terms.rows().is_empty() {
             Arch::new().dispatch(Kernel { panel: self, terms, sums });
@@ -136,14 +137,13 @@ impl<S: Simd, T: Terms> Batch<'_, S, T> {
                 _ => self.add_diagonals::<9>(ring, gram, vector),
             };
         }
-        self.add_vector(None, vector);
         for lane in (0..width).step_by(S::F32_LANES) {
-            // Twelve sums fit in AVX2's registers.
+            // Twelve rows' sums fit in AVX2's registers.
             for first in (lane - lane % LINE..width).step_by(12) {
                 match width - first {
-                    ..=4 => self.add_tile::<4>(first, lane, gram),
-                    5..=8 => self.add_tile::<8>(first, lane, gram),
-                    _ => self.add_tile::<12>(first, lane, gram),
+                    ..=4 => self.add_tile::<4>(first, lane, gram, vector),
+                    5..=8 => self.add_tile::<8>(first, lane, gram, vector),
+                    _ => self.add_tile::<12>(first, lane, gram, vector),
                 }
             }
         }
@@ -186,21 +186,27 @@ impl<S: Simd, T: Terms> Batch<'_, S, T> {
     }
 
     /// Up to `HEIGHT` rows of the Gram matrix from `first` on, in the one vector of columns that starts at `lane`.
+    /// The tile on the diagonal also adds those columns of Σ p v.
     #[inline(always)]
-    fn add_tile<const HEIGHT: usize>(&self, first: usize, lane: usize, gram: &mut [f32]) {
+    fn add_tile<const HEIGHT: usize>(&self, first: usize, lane: usize, gram: &mut [f32], vector: &mut [f32]) {
         let (simd, values, stride) = (self.simd, self.panel.padded(), self.panel.stride());
         let (vectors, per_row) = (cast_slice::<_, S::f32s>(&values[lane..]), stride / S::F32_LANES);
-        let mut sums = [simd.splat_f32s(0.0); HEIGHT];
+        let (mut sums, mut sum) = ([simd.splat_f32s(0.0); HEIGHT], simd.splat_f32s(0.0));
         self.for_each(
             #[inline(always)]
-            |_, row, g, _| {
-                let weighted = simd.mul_f32s(vectors[row * per_row], simd.splat_f32s(g));
+            |_, row, g, p| {
+                let v = vectors[row * per_row];
+                sum = simd.mul_add_e_f32s(v, simd.splat_f32s(p), sum);
+                let weighted = simd.mul_f32s(v, simd.splat_f32s(g));
                 let scales = &values[row * stride + first..][..HEIGHT];
                 for i in 0..HEIGHT {
                     sums[i] = simd.mul_add_e_f32s(weighted, simd.splat_f32s(scales[i]), sums[i]);
                 }
             },
         );
+        if first == lane - lane % LINE {
+            self.add_to(&mut vector[lane..], sum);
+        }
         for (i, sum) in sums.into_iter().enumerate() {
             if first + i < self.panel.width() {
                 self.add_to(&mut gram[(first + i) * stride + lane..], sum);

@@ -6,3 +6,5 @@ pub mod panel;
 pub mod random;
 pub mod simd;
 pub mod sparse;
+#[cfg(test)]
+pub mod testing;

@@ -1,1 +1,74 @@
+use super::*;
+use crate::numeric::random::Key;
+use crate::numeric::testing::assert_near;
 
+#[derive(Clone, Copy)]
+struct Listed<'a> {
+    rows: &'a [u32],
+    weights: &'a [(f32, f32)],
+}
+
+impl Terms for Listed<'_> {
+    fn rows(&self) -> &[u32] {
+        self.rows
+    }
+
+    fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]) {
+        (std::array::from_fn(|i| self.weights[start + i].0), std::array::from_fn(|i| self.weights[start + i].1))
+    }
+}
+
+/// Every set of vector instructions that this CPU can run.
+fn architectures() -> Vec<Arch> {
+    let all = [
+        Some(Arch::Scalar),
+        Some(Arch::new()),
+        #[cfg(target_arch = "x86_64")]
+        pulp::x86::V3::try_new().map(Arch::V3),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn check(width: usize, length: usize) {
+    let mut stream = Key::new(width as u64).child(length as u64).stream();
+    let panel = Panel::from_dense(&(0..40 * width).map(|_| stream.uniform()).collect::<Vec<_>>(), width);
+    let rows: Vec<_> = (0..length).map(|_| stream.below(40) as u32).collect();
+    let weights: Vec<_> = (0..length).map(|_| (stream.uniform() - 0.5, stream.uniform())).collect();
+    let plain = |term: &dyn Fn(&[f32], (f32, f32)) -> f32| -> f64 {
+        rows.iter().zip(&weights).map(|(&row, &weights)| f64::from(term(panel.row(row as usize), weights))).sum()
+    };
+    let (terms, chosen, tolerance) = (Listed { rows: &rows, weights: &weights }, width / 2, 1e-6 * length as f64);
+    for arch in architectures() {
+        let [mut gram, mut vector, mut alone, mut gram_row] = [width, 1, 1, 1].map(|rows| Panel::zeros(rows, width));
+        for mut sums in [
+            Sums::Both(gram.padded_mut(), vector.padded_mut()),
+            Sums::Vector(alone.padded_mut()),
+            Sums::GramRow(chosen, gram_row.padded_mut()),
+        ] {
+            arch.dispatch(Kernel { panel: &panel, terms, sums: &mut sums });
+        }
+        // The padding is included: it must stay zero.
+        for j in 0..panel.stride() {
+            assert_near(vector.row(0)[j], plain(&|v, (_, p)| p * v[j]), tolerance);
+            assert_near(alone.row(0)[j], plain(&|v, (_, p)| p * v[j]), tolerance);
+            assert_near(gram_row.row(0)[j], plain(&|v, (g, _)| g * v[chosen] * v[j]), tolerance);
+            for i in 0..width {
+                assert_near(gram.row(i)[j], plain(&|v, (g, _)| g * v[i] * v[j]), tolerance);
+            }
+        }
+    }
+}
+
+#[test]
+fn sums_equal_plain_loops_at_every_width() {
+    for width in 1..=66 {
+        [3, 100, BATCH + 37].into_iter().for_each(|length| check(width, length));
+    }
+}
+
+#[test]
+fn sums_equal_plain_loops_at_every_length() {
+    for length in 0..=130 {
+        [1, 4, 10, 20].into_iter().for_each(|width| check(width, length));
+    }
+}
