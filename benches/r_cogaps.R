@@ -15,4 +15,5 @@ seconds <- system.time(fit <- CoGAPS(
 save_table <- function(x, name) write.table(x, file.path(arguments[6], name), row.names = FALSE, col.names = FALSE)
 save_table(fit@featureLoadings, "genes")
 save_table(fit@sampleFactors, "cells")
-save_table(c(seconds, tail(fit@metadata$atomsA, 1) + tail(fit@metadata$atomsP, 1)), "summary")
+peak_kb <- as.numeric(gsub("\\D", "", grep("VmHWM", readLines("/proc/self/status"), value = TRUE)))
+save_table(c(seconds, peak_kb * 1024 / 1e6, tail(fit@metadata$atomsA, 1) + tail(fit@metadata$atomsP, 1)), "summary")

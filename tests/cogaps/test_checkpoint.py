@@ -14,7 +14,8 @@ import cellgaps as cg
 RUN = """
 import cellgaps.checkpoint, numpy, sys
 cellgaps.checkpoint.INTERVAL_SECONDS = 0.005
-cellgaps.factorize(numpy.load("data.npy"), 3, n_iterations=int(sys.argv[1]), sampler=sys.argv[2], seed=0, checkpoint="run")
+data = numpy.load("data.npy")
+cellgaps.factorize(data, 3, n_iterations=int(sys.argv[1]), sampler=sys.argv[2], seed=0, checkpoint="run")
 """
 
 

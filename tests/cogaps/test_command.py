@@ -9,12 +9,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 @pytest.fixture
 def source(planted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cg.write(cg.read(planted[0]), "data.h5ad")
+    cg.write(planted[0], "data.h5ad")
     return tmp_path / "data.h5ad"
 
 
 def test_the_command_gives_the_functions_result(quick, source):
-    assert main("factorize data.h5ad -k 3 -n 200 --seed 0 --alpha 0.02,0.03 --sampler queue -o fit.h5ad".split()) == 0
+    command = "factorize data.h5ad -k 3 -n 200 --seed 0 --alpha 0.02,0.03 --sampler queue -o fit.h5ad"
+    assert main(command.split()) == 0
     assert cg.load("fit.h5ad").chi_square == quick(source, alpha=(0.02, 0.03), sampler="queue").chi_square
 
 

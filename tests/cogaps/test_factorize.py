@@ -54,7 +54,7 @@ def test_bits_depend_on_the_seed_alone(quick, planted, sampler):
 
 
 @both_samplers
-@pytest.mark.parametrize("scale", [0.1, 1e4, 1e7])
+@pytest.mark.parametrize("scale", [0.1, 1e4, 1e9])
 def test_small_and_large_values_are_fitted_to_their_noise(quick, planted, sampler, scale):
     _, cells, genes = planted
     mean = scale * (cells.to_numpy() + 0.2) @ (genes.to_numpy() + 0.2).T
@@ -66,7 +66,11 @@ def test_small_and_large_values_are_fitted_to_their_noise(quick, planted, sample
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    arrays(np.float32, array_shapes(min_dims=2, max_dims=2, max_side=9), elements=st.sampled_from([0, 2**-140, 0.5, 3, 2**30])).filter(np.any),
+    arrays(
+        np.float32,
+        array_shapes(min_dims=2, max_dims=2, max_side=9),
+        elements=st.sampled_from([0, 2**-140, 0.5, 3, 2**30]),
+    ).filter(np.any),
     st.integers(1, 20),
     st.sampled_from(["blocks", "queue"]),
 )

@@ -5,8 +5,9 @@ use super::likelihood::{Likelihood, Tally, Terms};
 use super::options::SideOptions;
 use crate::numeric::random::Stream;
 
-const MIN_MASS: f32 = 1e-5;
-const MIN_PRECISION: f32 = 1e-5;
+/// R's floor on a mass and on a precision. It suits data whose mean lies in `USUAL_MEANS`, and is rescaled for others.
+const FLOOR: f64 = 1e-5;
+const USUAL_MEANS: [f64; 2] = [0.01, 100.0];
 /// The standard normal's 95th percentile.
 const TAIL: f32 = 1.644_853_6;
 
@@ -21,30 +22,39 @@ pub struct Prior {
     /// The rate of the exponential prior on an atom's mass.
     lambda: f32,
     max_mass: f32,
+    min_mass: f32,
+    min_precision: f32,
 }
 
 impl Prior {
     pub fn new(options: &SideOptions, n_patterns: usize, mean_nonzero: f64) -> Self {
         let lambda = options.alpha * (n_patterns as f64 / mean_nonzero).sqrt();
-        Self { alpha: options.alpha as f32, lambda: lambda as f32, max_mass: (options.max_mass / lambda) as f32 }
+        let unit_squared = mean_nonzero / mean_nonzero.clamp(USUAL_MEANS[0], USUAL_MEANS[1]);
+        Self {
+            alpha: options.alpha as f32,
+            lambda: lambda as f32,
+            max_mass: (options.max_mass / lambda) as f32,
+            min_mass: (FLOOR * unit_squared.sqrt()) as f32,
+            min_precision: (FLOOR / unit_squared) as f32,
+        }
     }
 
     /// A mass from its conditional posterior, given the terms without it.
     #[inline(always)]
     fn draw_mass(&self, terms: Terms, stream: &mut Stream) -> Option<f32> {
-        draw_between(Terms { m: terms.m - self.lambda, ..terms }, 0.0, self.max_mass, stream)
+        self.draw_between(Terms { m: terms.m - self.lambda, ..terms }, 0.0, self.max_mass, stream)
     }
-}
 
-/// Normal(m/s, 1/s) on `[low, high]`. It fails where the data say nothing, or where the interval is far in a tail.
-#[inline(always)]
-fn draw_between(Terms { s, m }: Terms, low: f32, high: f32, stream: &mut Stream) -> Option<f32> {
-    let sd = s.sqrt().recip();
-    let (z_low, z_high) = ((low * s - m) * sd, (high * s - m) * sd);
-    if (s > MIN_PRECISION) & (z_low < TAIL) & (z_high > -TAIL) {
-        Some(((m * sd + stream.normal_between(z_low, z_high)) * sd).max(low).min(high))
-    } else {
-        None
+    /// Normal(m/s, 1/s) on `[low, high]`. It fails where the data say nothing, or where the interval is far in a tail.
+    #[inline(always)]
+    fn draw_between(&self, Terms { s, m }: Terms, low: f32, high: f32, stream: &mut Stream) -> Option<f32> {
+        let sd = s.sqrt().recip();
+        let (z_low, z_high) = ((low * s - m) * sd, (high * s - m) * sd);
+        if (s > self.min_precision) & (z_low < TAIL) & (z_high > -TAIL) {
+            Some(((m * sd + stream.normal_between(z_low, z_high)) * sd).max(low).min(high))
+        } else {
+            None
+        }
     }
 }
 
@@ -151,7 +161,7 @@ impl Proposal {
                 } else {
                     prior.draw_mass(data.terms(element), stream)
                 };
-                Outcome::Born { slot, mass: mass.filter(|&mass| mass >= MIN_MASS) }
+                Outcome::Born { slot, mass: mass.filter(|&mass| mass >= prior.min_mass) }
             }
             Self::Death { slot } => {
                 let old = atoms[slot].mass;
@@ -175,10 +185,10 @@ impl Proposal {
                     let heavier = stream.gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
                     Some(if mass > partner_mass { heavier - mass } else { partner_mass - heavier })
                 } else {
-                    draw_between(data.transfer_terms(to, from), -mass, partner_mass, stream)
+                    prior.draw_between(data.transfer_terms(to, from), -mass, partner_mass, stream)
                 };
                 match amount {
-                    Some(amount) if (mass + amount > MIN_MASS) & (partner_mass - amount > MIN_MASS) => {
+                    Some(amount) if (mass + amount > prior.min_mass) & (partner_mass - amount > prior.min_mass) => {
                         Outcome::Exchanged { slot, partner, amount }
                     }
                     _ => Outcome::Unchanged,

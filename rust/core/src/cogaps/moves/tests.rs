@@ -2,7 +2,7 @@ use super::*;
 use crate::numeric::random::Key;
 use crate::numeric::testing::{assert_follows, assert_near};
 
-const PRIOR: Prior = Prior { alpha: 0.5, lambda: 0.5, max_mass: 4.0 };
+const PRIOR: Prior = Prior { alpha: 0.5, lambda: 0.5, max_mass: 4.0, min_mass: 1e-5, min_precision: 1e-5 };
 const BIN: u64 = 1 << 32;
 
 /// Every row has precision `s`, and row i has the residual `m[i]`.

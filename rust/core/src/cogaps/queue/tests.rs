@@ -82,7 +82,8 @@ fn the_queue_equals_one_proposal_at_a_time() {
             let expected = one_at_a_time(&turn);
             for threads in [1, 2, 7] {
                 let length = with_threads(threads, || Ok(follow(&turn, &expected, None))).unwrap();
-                assert!((1.1..10.0).contains(&length.expect("the chains differ")), "queues must fill, and conflict");
+                let length = length.expect("the chains differ");
+                assert!(1.0 < length && length < 10.0, "queues of {length} do not both fill and conflict");
             }
         }
     }

@@ -1,0 +1,40 @@
+"""Time and memory, on Linux."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class Cost:
+    seconds: float = 0
+    peak_mb: float = 0
+    """Of the whole process."""
+    added_mb: float = 0
+    """The peak, less what the process held before."""
+
+
+def _status_mb(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+
+
+@contextmanager
+def measured() -> Iterator[Cost]:
+    """Yields a cost that is filled in when the block ends."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    cost, before, start = Cost(), _status_mb("VmRSS"), time.perf_counter()
+    yield cost
+    cost.seconds, cost.peak_mb = time.perf_counter() - start, _status_mb("VmHWM")
+    cost.added_mb = cost.peak_mb - before
+
+
+def in_fresh_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
