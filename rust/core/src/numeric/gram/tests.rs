@@ -34,8 +34,8 @@ fn check(width: usize, length: usize) {
     let panel = Panel::from_dense(&(0..40 * width).map(|_| stream.uniform()).collect::<Vec<_>>(), width);
     let rows: Vec<_> = (0..length).map(|_| stream.below(40) as u32).collect();
     let weights: Vec<_> = (0..length).map(|_| (stream.uniform() - 0.5, stream.uniform())).collect();
-    let plain = |term: &dyn Fn(&[f32], (f32, f32)) -> f32| -> f64 {
-        rows.iter().zip(&weights).map(|(&row, &weights)| f64::from(term(panel.row(row as usize), weights))).sum()
+    let plain = |term: &dyn Fn(&[f32], f32, f32) -> f32| -> f64 {
+        rows.iter().zip(&weights).map(|(&row, &(g, p))| f64::from(term(panel.row(row as usize), g, p))).sum()
     };
     let (terms, chosen, tolerance) = (Listed { rows: &rows, weights: &weights }, width / 2, 1e-6 * length as f64);
     for arch in architectures() {
@@ -49,11 +49,11 @@ fn check(width: usize, length: usize) {
         }
         // The padding is included: it must stay zero.
         for j in 0..panel.stride() {
-            assert_near(vector.row(0)[j], plain(&|v, (_, p)| p * v[j]), tolerance);
-            assert_near(alone.row(0)[j], plain(&|v, (_, p)| p * v[j]), tolerance);
-            assert_near(gram_row.row(0)[j], plain(&|v, (g, _)| g * v[chosen] * v[j]), tolerance);
+            assert_near(vector.row(0)[j], plain(&|v, _, p| p * v[j]), tolerance);
+            assert_near(alone.row(0)[j], plain(&|v, _, p| p * v[j]), tolerance);
+            assert_near(gram_row.row(0)[j], plain(&|v, g, _| g * v[chosen] * v[j]), tolerance);
             for i in 0..width {
-                assert_near(gram.row(i)[j], plain(&|v, (g, _)| g * v[i] * v[j]), tolerance);
+                assert_near(gram.row(i)[j], plain(&|v, g, _| g * v[i] * v[j]), tolerance);
             }
         }
     }
