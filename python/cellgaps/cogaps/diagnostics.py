@@ -69,17 +69,20 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     settling = [_settling(chain, problem) for chain in chains]
     alike = np.array([similarities(kept, chain) for chain in chains])
     same_mode = alike.min(axis=1) >= SAME_PATTERN
+    r_hats = np.array([split_r_hat(each.chi_squares) for each in settling])
+    sample_sizes = np.array([effective_samples(each.chi_squares) for each in settling])
     by_chain = pl.DataFrame(
         {
             "seed": pl.Series([chain.seed for chain in chains], dtype=pl.UInt64),
             "chi_square": [chain.chi_square for chain in chains],
-            "r_hat": [split_r_hat(each.chi_squares) for each in settling],
-            "effective_samples": [effective_samples(each.chi_squares) for each in settling],
+            "r_hat": r_hats,
+            "effective_samples": sample_sizes,
             "converged": [each.fault is None for each in settling],
             "similarity": alike.min(axis=1),
             "same_mode": same_mode,
             "kept": np.arange(len(chains)) == position,
-        }
+        },
+        nan_to_null=True,  # not fill_nan: a Polars query hangs in a forked child
     )
     others, totals = np.delete(alike, position, axis=0), total_weights(kept)
     faint = _is_faint(kept.gene_mean, kept.gene_sd) | _is_faint(kept.cell_mean, kept.cell_sd)
@@ -89,8 +92,9 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
             "stability": others.mean(axis=0) if len(others) else np.full(len(totals), np.nan),
             "found_by": (alike >= SAME_PATTERN).sum(axis=0),
             "empty": faint & (problem.fixed_genes is None and problem.fixed_cells is None),
-        }
-    ).fill_nan(None)
+        },
+        nan_to_null=True,
+    )
     in_mode = np.array([each.chi_squares for each in settling])[same_mode]
     n_ignored = 0 if problem.weights is None else np.count_nonzero(problem.weights == 0)
     fault = settling[position].fault
@@ -98,10 +102,10 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
         converged=fault is None,
         verdict=_verdict(fault, by_chain, by_pattern),
         chi_square_per_entry=kept.chi_square / float(math.prod(problem.matrix.shape) - n_ignored),
-        r_hat=by_chain["r_hat"][position],
-        effective_samples=by_chain["effective_samples"][position],
+        r_hat=float(r_hats[position]),
+        effective_samples=float(sample_sizes[position]),
         r_hat_across_chains=split_r_hat(in_mode) if len(in_mode) > 1 else math.nan,
-        chains=by_chain.fill_nan(None),
+        chains=by_chain,
         patterns=by_pattern,
     )
 

@@ -27,9 +27,10 @@ class PatternChoice:
 
 
 def apply_rule(table: pl.DataFrame, error_without_patterns: float) -> tuple[int, str]:
-    lowest = table.sort("error").row(0, named=True)
+    rows = table.to_dicts()
+    lowest = min(rows, key=lambda row: row["error"])
     allowance = TOLERANCE * (error_without_patterns - lowest["error"])
-    best = table.filter(pl.col("excess") <= pl.col("excess_se").clip(allowance))["n_patterns"][0]
+    best = next(row["n_patterns"] for row in rows if row["excess"] <= max(row["excess_se"], allowance))
     rule = (
         f"K = {best} is the smallest candidate whose held-out error is as good as the lowest (at K ="
         f" {lowest['n_patterns']}): within one standard error, or within {TOLERANCE:.0%} of that one's gain over a"

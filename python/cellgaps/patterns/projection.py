@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 import cellgaps
 from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
@@ -56,7 +57,7 @@ def project(
     coverage = _coverage(fit, rows)
     scale = _stored_transform(fit, expression) if transform is None else transform
     projected = _refit(fit, expression, options, transform=scale, mask_var=shared, fixed_genes=fit.gene_mean[rows])
-    by_pattern = projected.diagnostics.patterns.with_columns(coverage=coverage)
+    by_pattern = pl.DataFrame([*projected.diagnostics.patterns, pl.Series("coverage", coverage)])
     projected = replace(
         projected,
         gene_sd=fit.gene_sd[rows],

@@ -101,7 +101,7 @@ def choose_n_patterns(
             [runner_up], range(seed + n_chains, seed + n_chains + SECOND_LOOK * n_chains)
         ).items()
         trials[count] = min(trials[count], again, key=lambda trial: trial.chi_square)
-    if not table.filter(n_patterns=best)["settled"].item():
+    if not trials[best].summary["settled"]:
         advice = f"The chain for the chosen {best} patterns had not settled. Choose again with more iterations."
         warnings.warn(advice, ConvergenceWarning, stacklevel=2)
     return PatternChoice(best, rule, table, seed)
@@ -145,4 +145,4 @@ def _table(trials: dict[int, _Trial]) -> pl.DataFrame:
         excess_se = float(excesses.std(dtype=np.float64) / np.sqrt(len(excesses)))
         scores = {"n_patterns": count, "error": mean, "excess": mean - means[lowest], "excess_se": excess_se}
         rows.append(scores | trials[count].summary)
-    return pl.DataFrame(rows).fill_nan(None)
+    return pl.DataFrame({name: np.array([row[name] for row in rows]) for name in rows[0]}, nan_to_null=True)
