@@ -66,8 +66,15 @@ def test_pseudotime_follows_a_bent_path():
 def test_pseudotime_leaves_a_short_branch_off_its_path():
     centers = [(0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (2, 1)]
     found = metrics.pseudotime(np.random.default_rng(0).normal(np.repeat(centers, 20, axis=0), 0.05), n_clusters=6)
-    assert (len(found.edges), len(found.path)) == (5, 5)
+    assert (len(found.edges), len(found.path)) == (5, 4)
     assert found.pseudotime[-20:].mean() == pytest.approx(found.pseudotime[40:60].mean(), abs=0.1)
+
+
+def test_stages_root_the_tree_and_every_branch_counts():
+    centers, depths = [(2, 1), (2, 0), (1, 0), (3, 0), (0, 0), (4, 0)], np.repeat([0, 1, 2, 2, 3, 3], 20)
+    points = np.random.default_rng(0).normal(np.repeat(centers, 20, axis=0), 0.02)
+    found = metrics.pseudotime(points, stages=depths > 0, n_clusters=6)
+    np.testing.assert_allclose(found.pseudotime, depths, atol=0.15)
 
 
 def test_identical_cells_have_one_pseudotime():

@@ -25,6 +25,8 @@ from cellgaps.metrics.trials import HeldOutMolecules, Masking, Shuffling, Trial,
 log = logging.getLogger("cellgaps")
 
 KMEANS_RUNS = 20
+TREE_SIZES = range(3, 9)
+"""One tree is a noisy judge, so the scores of trees with each of these numbers of clusters are averaged."""
 MOST_LABELS = 1000
 
 
@@ -74,8 +76,9 @@ class Intact:
             runs = kmeans_scores(points, known.groups, runs=KMEANS_RUNS, seed=self.seed)
             scores |= runs.drop("run").mean().row(0, named=True)
         if known.stages is not None:
-            order = pseudotime(points, seed=self.seed).pseudotime
-            scores |= {"kendall_tau": abs(kendall_tau(known.stages, order)), "pos": abs(pos(known.stages, order))}
+            orders = [pseudotime(points, stages=known.stages, n_clusters=k, seed=self.seed) for k in TREE_SIZES]
+            for score in (kendall_tau, pos):
+                scores[score.__name__] = float(np.mean([score(known.stages, order.pseudotime) for order in orders]))
         if known.truth is not None:
             truth, guess = (with_values(m, paper_scale(m.data, self.logged)) for m in (known.truth, imputed))
             scores |= {"truth_rmse": sse(truth, guess) / np.prod(truth.shape) ** 0.5, "truth_pcc": pcc(truth, guess)}

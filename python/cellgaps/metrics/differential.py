@@ -45,7 +45,8 @@ def de_ranking(
     differs = _test(full.matrix, logged, groups)[2] < threshold
     if differs.all() or not differs.any():
         raise InputError(f"{'every' if differs.any() else 'no'} gene of the truth has p < {threshold:g}")
-    return differs, -_test(estimate_of(estimate, "estimate", full).matrix, logged, groups)[2]
+    statistic, _, p = _test(estimate_of(estimate, "estimate", full).matrix, logged, groups)
+    return differs, np.where(p > 0, -p, statistic)  # the statistic orders the p-values that round to zero
 
 
 def groups_of(expression: Expression, labels: CellValues) -> Codes:

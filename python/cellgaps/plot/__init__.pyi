@@ -1,8 +1,14 @@
 from .cell_weights import pattern_embedding as pattern_embedding
 from .cell_weights import pattern_weights as pattern_weights
+from .cells import embeddings as embeddings
+from .cells import trajectory as trajectory
 from .fits import pattern_choice as pattern_choice
 from .fits import trace as trace
 from .gene_weights import enrichment as enrichment
 from .gene_weights import marker_heatmap as marker_heatmap
 from .gene_weights import residuals as residuals
 from .gene_weights import z_scores as z_scores
+from .values import correlations as correlations
+from .values import roc as roc
+from .values import true_vs_imputed as true_vs_imputed
+from .values import violins as violins
