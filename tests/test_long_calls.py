@@ -56,10 +56,13 @@ def test_progress_shows_in_a_terminal_or_a_notebook_only(monkeypatch, terminal, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
-def test_a_forked_child_can_run_a_job():
+@pytest.mark.parametrize("options", [{}, {"n_subsets": 2}])
+def test_a_forked_child_can_run_a_job(options):
     data = np.random.default_rng(0).random((30, 40))
     cg.factorize(data, 2, n_iterations=20)
-    child = multiprocessing.get_context("fork").Process(target=cg.factorize, args=(data, 2), daemon=True)
+    child = multiprocessing.get_context("fork").Process(
+        target=cg.factorize, args=(data, 2), kwargs=options, daemon=True
+    )
     child.start()
     child.join(60)
     assert child.exitcode == 0

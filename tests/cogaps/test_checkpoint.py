@@ -41,7 +41,7 @@ def test_a_stopped_run_resumes_to_the_same_bits(quick, planted, tmp_path, caplog
     with caplog.at_level("INFO", "cellgaps"):
         resumed = quick(data, n_iterations=n_iterations, sampler=sampler, checkpoint=tmp_path / "run")
     assert "resuming" in caplog.text
-    assert f"after {2 * n_iterations:,} sweeps" not in caplog.text
+    assert "with 0 finished chains" in caplog.text
     unbroken = quick(data, n_iterations=n_iterations, sampler=sampler)
     assert_array_equal(resumed.gene_mean, unbroken.gene_mean)
     assert_array_equal(resumed.cell_sd, unbroken.cell_sd)

@@ -7,10 +7,13 @@ from typing import Any
 
 import cellgaps
 from cellgaps.cli.arguments import add_input, add_running, given, read_input, running_options
+from cellgaps.cli.cluster import add_cluster, cluster_of
 
+_SUBSET_OPTIONS = ("n_subsets", "split", "subsets", "sample_by")
 _OPTIONS = (
     *("n_patterns", "n_iterations", "sampler", "transform", "mask_var", "uncertainty", "fixed_genes", "fixed_cells"),
     *("alpha", "max_mass", "sweeps_per_turn", "n_snapshots", "snapshot_phase", "checkpoint", "n_chains"),
+    *_SUBSET_OPTIONS,
 )
 _SWEEP_OPTIONS = (
     "candidates",
@@ -50,6 +53,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--snapshot-phase", choices=("sampling", "equilibration", "both"), help="default: sampling")
     add("--checkpoint", type=Path, metavar="FILE", help="save progress here; the same command resumes from it")
     add_running(parser)
+    add = parser.add_argument_group("fitting in subsets (scCoGAPS and GWCoGAPS)").add_argument
+    add("--n-subsets", type=int, metavar="N", help="fit this many subsets apart, and join their patterns")
+    add("--split", choices=("cells", "genes"), help="default: cells")
+    add(
+        "--subsets", metavar="LABELS", help="make a subset of each label: a column of obs (or var), FILE or FILE:COLUMN"
+    )
+    add("--sample-by", metavar="LABELS", help="draw each subset evenly from the groups with these labels")
+    add("--sample-weight", type=weight, action="append", metavar="LABEL=W", help="weigh a group by W, and not by 1")
+    add_cluster(parser)
 
 
 def count_or_auto(text: str) -> int | str:
@@ -65,27 +77,42 @@ def numbers(text: str) -> float | tuple[float, ...]:
     return tuple(map(float, text.split(","))) if "," in text else float(text)
 
 
+def weight(text: str) -> tuple[str, float]:
+    label, value = text.rsplit("=", 1)
+    return label, float(value)
+
+
 def run(arguments: argparse.Namespace) -> None:
     from cellgaps.io.results import check_save
 
     options = given(arguments, *_OPTIONS)
+    if arguments.sample_weight:
+        options["sample_weights"] = dict(arguments.sample_weight)
     if not options.keys() & {"n_patterns", "fixed_genes", "fixed_cells"}:
         raise cellgaps.InputError("say how many programmes to find with -k")
     _check_auto(arguments)
     other_inputs = (value for value in options.values() if isinstance(value, Path))
     check_save(arguments.output, arguments.input, *other_inputs)
-    expression, running, choice = read_input(arguments), running_options(arguments), None
-    if arguments.n_patterns == "auto":
-        sweep: dict[str, Any] = given(arguments, *_SWEEP_OPTIONS)
-        if arguments.sweep_iterations is not None:
-            sweep["n_iterations"] = arguments.sweep_iterations
-        choice = cellgaps.choose_n_patterns(expression, **sweep, **running)
-        print(choice)
-        options["n_patterns"], running["seed"] = choice.best, choice.seed
-    fit = replace(cellgaps.factorize(expression, **options, **running), choice=choice)
+    expression, choice = read_input(arguments), None
+    with cluster_of(arguments) as executor:
+        running = running_options(arguments) | {"executor": executor}
+        if arguments.n_patterns == "auto":
+            choice = cellgaps.choose_n_patterns(expression, **_sweep_options(arguments), **running)
+            print(choice)
+            options["n_patterns"], running["seed"] = choice.best, choice.seed
+        fit = replace(cellgaps.factorize(expression, **options, **running), choice=choice)
     fit.save(arguments.output)
     print(f"{arguments.output}: {fit!r}")
     print(fit.diagnostics.verdict)
+
+
+def _sweep_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    options = given(arguments, *_SWEEP_OPTIONS)
+    if arguments.sweep_iterations is not None:
+        options["n_iterations"] = arguments.sweep_iterations
+    if arguments.checkpoint is not None:
+        options["checkpoint"] = f"{arguments.checkpoint}.sweep"
+    return options
 
 
 def _check_auto(arguments: argparse.Namespace) -> None:
@@ -100,8 +127,8 @@ def _check_auto(arguments: argparse.Namespace) -> None:
         return
     if given(arguments, "fixed_genes", "fixed_cells"):
         raise cellgaps.InputError("a fixed factor sets the number of patterns, so -k auto cannot")
-    if arguments.checkpoint and arguments.seed is None:
-        raise cellgaps.InputError("-k auto with --checkpoint needs --seed, so that a resumed run chooses the same K")
+    if given(arguments, *_SUBSET_OPTIONS, "sample_weight"):
+        raise cellgaps.InputError("-k auto fits the whole matrix many times, so it cannot be used with subsets")
     check_settings(1, **given(arguments, "n_iterations", "sweeps_per_turn", "n_snapshots", "snapshot_phase"))
     if arguments.n_chains is not None:
         whole_number("n_chains", arguments.n_chains, 1, MAX_CHAINS)

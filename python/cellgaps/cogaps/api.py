@@ -1,21 +1,26 @@
 """`cellgaps.factorize`."""
 
 import os
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
-from cellgaps.cogaps.chains import MAX_CHAINS, run_chains
+from cellgaps.cogaps.chains import MAX_CHAINS, Chain, Runner, require_room_for_results
 from cellgaps.cogaps.diagnostics import diagnose
 from cellgaps.cogaps.modes import best_of, heaviest_first
+from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
-from cellgaps.cogaps.problem import read_fixed
+from cellgaps.cogaps.problem import Problem, read_fixed
 from cellgaps.cogaps.result import Factorization
-from cellgaps.cogaps.settings import DEFAULT_ITERATIONS, PerSide, Sampler, SnapshotPhase, check_settings
+from cellgaps.cogaps.settings import DEFAULT_ITERATIONS, PerSide, Sampler, Settings, SnapshotPhase, check_settings
+from cellgaps.cogaps.split import Sets, Side, Split, check_split
+from cellgaps.cogaps.subsets import fit_in_parts, fit_in_subsets
 from cellgaps.cogaps.transform import Transform, TransformName
 from cellgaps.errors import InputError
 from cellgaps.inputs import Data, as_expression
-from cellgaps.io.labels import GeneSelection
-from cellgaps.options import receiver_of_key, whole_number
+from cellgaps.io.labels import CellValues, GeneSelection
+from cellgaps.options import one_of, receiver_of_key, whole_number
+from cellgaps.tasks import Executor
 
 
 def factorize(
@@ -36,8 +41,14 @@ def factorize(
     sweeps_per_turn: int | None = None,
     n_snapshots: int = 0,
     snapshot_phase: SnapshotPhase = "sampling",
+    n_subsets: int | None = None,
+    split: Side | None = None,
+    subsets: "Sets | None" = None,
+    sample_by: "CellValues | None" = None,
+    sample_weights: Mapping[Any, float] | None = None,
     key_added: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    executor: "Executor | None" = None,
     seed: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -65,11 +76,18 @@ def factorize(
         sweeps_per_turn: Sweeps of one factor before the other is updated. By default it suits the data's shape.
         n_snapshots: Keep the factors at this many moments of the `snapshot_phase`.
         snapshot_phase: "sampling", "equilibration" or "both".
+        n_subsets: Fit this many random subsets apart, and join their patterns into a consensus: see `.subsets`.
+            Each subset gets `n_chains` chains. With a fixed factor, the subsets only divide the work.
+        split: Whether the subsets are of "cells" (scCoGAPS, the default) or of "genes" (GWCoGAPS).
+        subsets: The subsets themselves: lists of names or positions, a column of obs (or var), or a label for each.
+        sample_by: Draw each subset evenly from the groups of this column, or these labels, so that rare ones count.
+        sample_weights: A dict that gives groups of `sample_by` another weight than 1.
         key_added: Also write into the AnnData: `obsm[key]` and `varm[key]` (means), `key + "_sd"` in both,
             `varm[key + "_top_share"]` and `uns[key]`. Genes outside `mask_var` get NaN.
         checkpoint: A file to write every minute and on Ctrl-C or SIGTERM. The same call resumes from it.
+        executor: A `concurrent.futures` executor or a Dask client to run the chains and subsets. It changes no bit.
         seed: The same seed gives the same bits for any thread count. If omitted, one is drawn and recorded.
-        threads: By default, the cores that this process may use.
+        threads: By default, the cores that this process may use. With an executor, the threads of each task.
         progress: By default, a bar shows in a terminal or a notebook.
 
     Patterns come heaviest first, unless a factor is fixed. A run that has not converged, or that has an empty pattern,
@@ -108,15 +126,39 @@ def factorize(
         n_snapshots=n_snapshots,
         snapshot_phase=snapshot_phase,
     )
-    chains = run_chains(
-        problem, settings, n_chains=n_chains, seed=seed, threads=threads, progress=progress, checkpoint=checkpoint
+    side = one_of("split", split or ("genes" if fixed_cells is not None else "cells"), ("cells", "genes"))
+    division = None
+    if n_subsets is not None or subsets is not None:
+        table, fitted = (expression.annotations.var, chosen) if side == "genes" else (annotations.obs, None)
+        how: dict[str, Any] = {"subsets": subsets, "sample_by": sample_by, "sample_weights": sample_weights}
+        division = check_split(problem, settings, side, table, fitted, n_subsets=n_subsets, **how)
+    elif any(option is not None for option in (split, sample_by, sample_weights)):
+        raise InputError("split, sample_by and sample_weights need n_subsets")
+    require_room_for_results(problem, settings, n_chains)
+
+    runner = Runner(
+        problem,
+        "factorize",
+        asdict(settings) | {"n_chains": n_chains} | (division.options() if division else {"n_subsets": None}),
+        division.fingerprints() if division else {},
+        seed=seed,
+        threads=threads,
+        progress=progress,
+        checkpoint=checkpoint,
+        executor=executor,
     )
-    if fixed is None:
-        chains = [heaviest_first(chain) for chain in chains]
-    kept = best_of(chains)
+    if division and fixed is None:
+        posterior, diagnostics, record = fit_in_subsets(problem, settings, division, n_chains, runner)
+    else:
+        chains = _run_chains(problem, settings, division, n_chains, runner)
+        if fixed is None:
+            chains = [heaviest_first(chain) for chain in chains]
+        posterior = best_of(chains)
+        diagnostics, record = diagnose(posterior, chains, problem), None
     fit = Factorization(
-        **vars(replace(kept, seed=chains[0].seed)),  # the seed that repeats this call
-        diagnostics=diagnose(kept, chains, problem),
+        **vars(replace(posterior, seed=runner.seed)),  # the seed that repeats this call
+        diagnostics=diagnostics,
+        subsets=record,
         pattern_names=pattern_names or [f"pattern_{number + 1}" for number in range(settings.n_patterns)],
         annotations=annotations,
         settings=settings,
@@ -127,3 +169,18 @@ def factorize(
         fit._add_to(receiver, key_added, chosen)
     fit.diagnostics.warn(stacklevel=2)
     return fit
+
+
+def _run_chains(
+    problem: Problem, settings: Settings, split: Split | None, n_chains: int, runner: Runner
+) -> list[Posterior]:
+    """Chain i has the seed `runner.seed + i`. With a `split`, the other side is fixed."""
+    seeds, fits = enumerate(range(runner.seed, runner.seed + n_chains)), list[Posterior]()
+    if split:
+        return [
+            fit_in_parts(problem, settings, split.side, split.n_subsets, seed, f"chain_{index}", runner)[0]
+            for index, seed in seeds
+        ]
+    chains = (Chain(f"chain_{index}", problem, settings, seed) for index, seed in seeds)
+    runner.run(chains, "factorize", n_chains * settings.n_iterations, fits.append)
+    return fits

@@ -1,12 +1,14 @@
-"""Runs chains in the Rust core, with a progress bar and a checkpoint."""
+"""Runs chains in the Rust core, here or on an executor's workers, with a progress bar and a checkpoint."""
 
 import logging
-import math
 import os
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from cellgaps import _native
 from cellgaps.checkpoint import INTERVAL_SECONDS, Checkpoint, State
@@ -16,67 +18,202 @@ from cellgaps.cogaps.settings import Settings
 from cellgaps.inputs import to_native
 from cellgaps.io.limits import require_memory
 from cellgaps.options import resolve_seed, resolve_threads
-from cellgaps.progress import progress_bar
+from cellgaps.progress import Advance, progress_bar
+from cellgaps.tasks import Call, Executor, Task, Workers
 
 log = logging.getLogger("cellgaps")
 
 MAX_CHAINS = 1000
 
+# A worker runs a chain in legs, and returns its state after each. So any executor can show progress, a checkpoint
+# holds unfinished chains too, and a lost worker costs one leg. A leg is long beside the time to send and set it up.
+MIN_LEG_SECONDS = 1.0
+_BYTES_PER_LEG_SECOND = 20e6
+_SNAPSHOT_FIELDS = ("snapshot_iterations", "snapshot_genes", "snapshot_cells")
 
-def run_chains(
-    problem: Problem,
-    settings: Settings,
-    *,
-    n_chains: int = 1,
-    seed: int | None = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-) -> list[Posterior]:
-    """Chain i has the seed `seed + i`. A call without a seed takes up the one in its checkpoint."""
-    first_seed, threads = resolve_seed(seed), resolve_threads(threads)
-    require_memory(_bytes_needed(problem, settings, n_chains), f"factorizing with {settings.n_patterns} patterns")
-    file, stored = None, dict[str, Any]()
-    if checkpoint is not None:
-        options = asdict(settings) | {"n_chains": n_chains, "seed": None if seed is None else first_seed}
-        file = Checkpoint(checkpoint, job="factorize", data=problem.fingerprints(), options=options)
-        stored.update(file.read() or {})
-    first_seed = int(stored.setdefault("seed", np.array(first_seed)))
-
-    matrix = to_native(problem.matrix)
-    fixed = [None if factor is None else factor.ravel() for factor in (problem.fixed_genes, problem.fixed_cells)]
-    posteriors = []
-    with progress_bar(progress, "factorize", 2 * settings.n_iterations * n_chains, "sweep") as advance:
-        job = _native.Job(threads, advance)
-        for index in range(n_chains):
-            chain = _native.Chain(job, matrix, problem.weights, fixed, settings, first_seed + index)
-            if (name := f"chain_{index}") in stored:
-                chain.restore(stored[name])
-                log.info("resuming from %s after %s sweeps", checkpoint, f"{chain.sweeps_done:,}")
-                advance(chain.sweeps_done)
-            if file and not chain.is_finished:
-                _advance_with_checkpoints(chain, job, file, stored, name)
-            chain.advance(job, math.inf)
-            posteriors.append(Posterior.from_native(chain.fit(job), first_seed + index, chain.sweeps_per_turn))
-            del chain  # before the next one is built
-    return posteriors
+_Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
+"""A chain as a checkpoint holds it: its "state" while it runs, and then its result."""
 
 
-def _advance_with_checkpoints(
-    chain: _native.Chain, job: _native.Job, file: Checkpoint, stored: dict[str, Any], name: str
-) -> None:
-    def state() -> State:
-        stored[name] = chain.store()
-        return stored
+class Chain(NamedTuple):
+    """A chain to run. `name` is its own among those that share a checkpoint."""
 
-    with file.written_on_exit(state):
-        while not chain.is_finished:
-            chain.advance(job, INTERVAL_SECONDS / 10)
-            if file.is_due():
-                file.write(state())
+    name: str
+    problem: Problem
+    settings: Settings
+    seed: int
 
 
-def _bytes_needed(problem: Problem, settings: Settings, n_chains: int) -> int:
+class Runner:
+    """Runs all the chains of one call. `options` and `data` are what else a checkpoint must agree with."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        job: str,
+        options: Mapping[str, object],
+        data: Mapping[str, str] | None = None,
+        *,
+        seed: int | None,
+        threads: int | None,
+        progress: bool | None,
+        checkpoint: str | os.PathLike[str] | None,
+        executor: "Executor | None",
+    ) -> None:
+        self.seed, self._threads, self._progress = resolve_seed(seed), resolve_threads(threads), progress
+        self._workers = None if executor is None else Workers(executor, threads)
+        self._file: Checkpoint | None = None
+        self._kept: dict[str, _Arrays] = {}
+        self._running: tuple[str, _native.Chain] | None = None
+        if checkpoint is not None:
+            options = {**options, "seed": None if seed is None else self.seed}
+            self._file = Checkpoint(
+                checkpoint, job=job, data={**problem.fingerprints(), **(data or {})}, options=options
+            )
+            stored = dict(self._file.read() or {})
+            self.seed = int(stored.pop("seed", self.seed))  # a call without a seed takes up its checkpoint's
+            for key, array in stored.items():
+                name, _, field = key.partition(".")
+                self._kept.setdefault(name, {})[field] = array
+            if self._kept:
+                n_finished = sum("state" not in arrays for arrays in self._kept.values())
+                log.info("resuming from %s, with %d finished chains", checkpoint, n_finished)
+
+    def run(
+        self, chains: Iterable[Chain], label: str, n_iterations: int, receive: Callable[[Posterior], object]
+    ) -> None:
+        """Gives `receive` each chain's result, in order. `n_iterations` is the sum over the chains, for the bar."""
+        with progress_bar(self._progress, label, 2 * n_iterations, "sweep") as advance, self._saved_on_exit():
+            if self._workers is not None:
+                self._workers.run(self._tasks(self._workers, chains, advance), receive)
+                return
+            for chain in chains:
+                receive(self._recall(chain, advance) or self._run_here(chain, advance))
+
+    def _run_here(self, chain: Chain, advance: Advance) -> Posterior:
+        job = _native.Job(self._threads, advance)
+        running = _start(chain.problem, chain.settings, chain.seed, self._kept.get(chain.name, {}).get("state"), job)
+        self._running = chain.name, running
+        advance(running.sweeps_done)
+        while not running.is_finished:
+            running.advance(job, INTERVAL_SECONDS / 10)
+            self._save_if_due()
+        self._keep(chain.name, result := _result(running, job))
+        self._running = None
+        return _posterior(result, chain.seed)
+
+    def _tasks(self, workers: Workers, chains: Iterable[Chain], advance: Advance) -> Iterator[Task[Posterior]]:
+        problem, shared = None, None
+        for chain in chains:
+            if chain.problem is not problem and not self._is_finished(chain):
+                problem, shared = chain.problem, workers.share(chain.problem)
+            yield self._in_legs(chain, shared, advance)
+
+    def _in_legs(self, chain: Chain, shared_problem: object, advance: Advance) -> Task[Posterior]:
+        if recalled := self._recall(chain, advance):
+            return recalled
+        seconds = max(MIN_LEG_SECONDS, _bytes_to_run(chain.problem, chain.settings) / _BYTES_PER_LEG_SECOND)
+        arrays, counted = self._kept.get(chain.name, {}), 0
+        while not arrays or "state" in arrays:
+            leg = partial(_run_leg, chain.settings, chain.seed, arrays.get("state"), seconds)
+            sweeps_done, arrays = yield Call(leg, shared_problem)
+            advance(sweeps_done - counted)
+            counted = sweeps_done
+            self._keep(chain.name, arrays)
+            self._save_if_due()
+        return _posterior(arrays, chain.seed)
+
+    def _is_finished(self, chain: Chain) -> bool:
+        return chain.name in self._kept and "state" not in self._kept[chain.name]
+
+    def _recall(self, chain: Chain, advance: Advance) -> Posterior | None:
+        if not self._is_finished(chain):
+            return None
+        advance(2 * chain.settings.n_iterations)
+        return _posterior(self._kept[chain.name], chain.seed)
+
+    def _keep(self, name: str, arrays: _Arrays) -> None:
+        if self._file:
+            self._kept[name] = arrays
+
+    def _state(self) -> State:
+        if self._running:
+            name, chain = self._running
+            self._kept[name] = {"state": chain.store()}
+        arrays = {f"{name}.{field}": array for name, fields in self._kept.items() for field, array in fields.items()}
+        return arrays | {"seed": np.array(self.seed)}
+
+    def _save_if_due(self) -> None:
+        if self._file and self._file.is_due():
+            self._file.write(self._state())
+
+    @contextmanager
+    def _saved_on_exit(self) -> Iterator[None]:
+        if not self._file:
+            yield
+            return
+        try:
+            with self._file.written_on_exit(self._state):
+                yield
+        except Exception:  # such as a cluster that went down. A run that was refused at its start leaves no file.
+            if self._kept:
+                self._file.write(self._state())
+            raise
+
+
+def require_room_for_results(problem: Problem, settings: Settings, n_chains: int) -> None:
+    per_element = 12 + 4 * sum(settings.snapshots)
+    n_bytes = sum(problem.matrix.shape) * settings.n_patterns * n_chains * per_element
+    require_memory(n_bytes, f"keeping {n_chains:,} chains of {settings.n_patterns} patterns")
+
+
+def _bytes_to_run(problem: Problem, settings: Settings) -> int:
     n_elements = sum(problem.matrix.shape) * settings.n_patterns
-    per_element = 70 + n_chains * (12 + 4 * sum(settings.snapshots))
-    return problem.matrix.nnz * (16 if problem.weights is None else 24) + n_elements * per_element
+    return problem.matrix.nnz * (16 if problem.weights is None else 24) + n_elements * (
+        82 + 4 * sum(settings.snapshots)
+    )
+
+
+def _start(
+    problem: Problem, settings: Settings, seed: int, state: npt.NDArray[np.uint8] | None, job: _native.Job
+) -> _native.Chain:
+    require_memory(_bytes_to_run(problem, settings), f"factorizing with {settings.n_patterns} patterns")
+    fixed = [None if factor is None else factor.ravel() for factor in (problem.fixed_genes, problem.fixed_cells)]
+    chain = _native.Chain(job, to_native(problem.matrix), problem.weights, fixed, settings, seed)
+    if state is not None:
+        chain.restore(state)
+    return chain
+
+
+def _run_leg(
+    settings: Settings,
+    seed: int,
+    state: npt.NDArray[np.uint8] | None,
+    seconds: float,
+    problem: Problem,
+    job: _native.Job,
+) -> tuple[int, _Arrays]:
+    chain = _start(problem, settings, seed, state, job)
+    chain.advance(job, seconds)
+    return chain.sweeps_done, _result(chain, job) if chain.is_finished else {"state": chain.store()}
+
+
+def _result(chain: _native.Chain, job: _native.Job) -> _Arrays:
+    """Plain arrays suit a checkpoint, and also a forked worker, in which Polars may hang."""
+    fields: dict[str, Any] = chain.fit(job) | {"sweeps_per_turn": chain.sweeps_per_turn}
+    snapshots = fields.pop("snapshots")
+    fields |= {name: [at[place] for at in snapshots] for place, name in enumerate(_SNAPSHOT_FIELDS)}
+    fields["mean_queue_length"] = np.array(fields["mean_queue_length"], np.float64)
+    fields["trace"] = np.array(fields["trace"], "i8,i8,i8,f8")
+    return {name: np.asarray(value) for name, value in fields.items()}
+
+
+def _posterior(result: _Arrays, seed: int) -> Posterior:
+    fields: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in result.items()}
+    iterations, genes, cells = map(fields.pop, _SNAPSHOT_FIELDS)
+    fields["snapshots"] = zip(iterations.tolist(), genes, cells, strict=True)
+    fields["mean_queue_length"] = [
+        None if np.isnan(length) else length for length in result["mean_queue_length"].tolist()
+    ]
+    fields["trace"] = fields["trace"].tolist()
+    return Posterior.from_native(fields, seed, fields.pop("sweeps_per_turn"))

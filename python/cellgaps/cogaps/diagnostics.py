@@ -45,7 +45,7 @@ class Diagnostics:
     """Over the chains that found the kept chain's mode. NaN if no other did."""
     chains: pl.DataFrame = field(default_factory=pl.DataFrame)
     """seed, chi_square, r_hat, effective_samples, converged, similarity (of its least alike pattern to the kept
-    chain's), same_mode and kept."""
+    chain's), same_mode and kept. For a consensus of subsets: pass, subset, chi_square and converged."""
     patterns: pl.DataFrame = field(default_factory=pl.DataFrame)
     """`Factorization.patterns` without the names."""
 
@@ -58,7 +58,7 @@ class Diagnostics:
             warnings.warn(self.verdict, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
-class _Settling(NamedTuple):
+class Settling(NamedTuple):
     chi_squares: np.ndarray
     fault: str | None
 
@@ -66,18 +66,18 @@ class _Settling(NamedTuple):
 def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> Diagnostics:
     """`kept` is one of `chains`, which all ran on `problem`."""
     position = next(index for index, chain in enumerate(chains) if chain is kept)
-    settling = [_settling(chain, problem) for chain in chains]
+    settled = [settling(chain, problem) for chain in chains]
     alike = np.array([similarities(kept, chain) for chain in chains])
     same_mode = alike.min(axis=1) >= SAME_PATTERN
-    r_hats = np.array([split_r_hat(each.chi_squares) for each in settling])
-    sample_sizes = np.array([effective_samples(each.chi_squares) for each in settling])
+    r_hats = np.array([split_r_hat(each.chi_squares) for each in settled])
+    sample_sizes = np.array([effective_samples(each.chi_squares) for each in settled])
     by_chain = pl.DataFrame(
         {
             "seed": pl.Series([chain.seed for chain in chains], dtype=pl.UInt64),
             "chi_square": [chain.chi_square for chain in chains],
             "r_hat": r_hats,
             "effective_samples": sample_sizes,
-            "converged": [each.fault is None for each in settling],
+            "converged": [each.fault is None for each in settled],
             "similarity": alike.min(axis=1),
             "same_mode": same_mode,
             "kept": np.arange(len(chains)) == position,
@@ -85,19 +85,18 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
         nan_to_null=True,  # not fill_nan: a Polars query hangs in a forked child
     )
     others, totals = np.delete(alike, position, axis=0), total_weights(kept)
-    faint = _is_faint(kept.gene_mean, kept.gene_sd) | _is_faint(kept.cell_mean, kept.cell_sd)
     by_pattern = pl.DataFrame(
         {
             "share": totals / (totals.sum() or 1),
             "stability": others.mean(axis=0) if len(others) else np.full(len(totals), np.nan),
             "found_by": (alike >= SAME_PATTERN).sum(axis=0),
-            "empty": faint & (problem.fixed_genes is None and problem.fixed_cells is None),
+            "empty": empty_patterns(kept) & (problem.fixed_genes is None and problem.fixed_cells is None),
         },
         nan_to_null=True,
     )
-    in_mode = np.array([each.chi_squares for each in settling])[same_mode]
+    in_mode = np.array([each.chi_squares for each in settled])[same_mode]
     n_ignored = 0 if problem.weights is None else np.count_nonzero(problem.weights == 0)
-    fault = settling[position].fault
+    fault = settled[position].fault
     return Diagnostics(
         converged=fault is None,
         verdict=_verdict(fault, by_chain, by_pattern),
@@ -129,11 +128,11 @@ def _is_short(sampling: pl.DataFrame) -> bool:
     return len(sampling) < MIN_SAMPLES or sampling["iteration"][-1] < 2 * MIN_ITERATIONS
 
 
-def _settling(chain: Posterior, problem: Problem) -> _Settling:
+def settling(chain: Posterior, problem: Problem) -> Settling:
     sampling = _sampling_phase(chain)
     chi_squares = sampling["chi_square"].to_numpy()
     if _is_short(sampling):
-        return _Settling(chi_squares, "the run was too short to show that the chain had settled")
+        return Settling(chi_squares, "the run was too short to show that the chain had settled")
     factors = ((chain.gene_mean, problem.fixed_genes), (chain.cell_mean, problem.fixed_cells))
     n_weights = sum(mean.size for mean, fixed in factors if fixed is None)
     atoms = (sampling["atoms_genes"] + sampling["atoms_cells"]).to_numpy()
@@ -144,8 +143,12 @@ def _settling(chain: Posterior, problem: Problem) -> _Settling:
         early, late = halves(trace).mean(axis=1)
         if (r_hat := split_r_hat(trace)) > MAX_R_HAT and abs(late - early) > allowed:
             direction = "rising" if late > early else "falling"
-            return _Settling(chi_squares, f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})")
-    return _Settling(chi_squares, None)
+            return Settling(chi_squares, f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})")
+    return Settling(chi_squares, None)
+
+
+def empty_patterns(chain: Posterior) -> np.ndarray:
+    return np.asarray(_is_faint(chain.gene_mean, chain.gene_sd) | _is_faint(chain.cell_mean, chain.cell_sd))
 
 
 def _is_faint(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:

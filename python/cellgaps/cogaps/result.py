@@ -12,6 +12,7 @@ import polars as pl
 from cellgaps.cogaps.diagnostics import Diagnostics
 from cellgaps.cogaps.posterior import Posterior, Snapshot
 from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.subset_record import Subsets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.io.annotated import fresh_copy
 from cellgaps.io.names import Names
@@ -39,11 +40,17 @@ class Factorization(Posterior, Interpretation):
     source: Path | None = None
     choice: PatternChoice | None = None
     """The sweep that chose the number of patterns, after `-k auto`."""
+    subsets: Subsets | None = None
+    """The first pass, if the patterns are a consensus of subsets. `trace` is then the sum over the last pass."""
 
     @property
     def patterns(self) -> pl.DataFrame:
         """For each pattern: its `share` of the fitted matrix, its `stability` (mean similarity to its partners in the
-        other chains), how many chains it was `found_by`, and whether it is `empty`."""
+        other chains), how many chains it was `found_by`, and whether it is `empty`.
+
+        In a consensus, `stability` is the mean correlation between the subsets' versions of a pattern, and in place of
+        `found_by`, `support` is the share of the subsets that gave one.
+        """
         return pl.DataFrame([pl.Series("pattern", self.pattern_names), *self.diagnostics.patterns])
 
     @property
@@ -91,6 +98,9 @@ class Factorization(Posterior, Interpretation):
             data.uns[key]["diagnostics"] = _storable(vars(self.diagnostics))
         if self.choice:
             data.uns[key]["choice"] = _storable(vars(self.choice))
+        if self.subsets:
+            sets = {str(number): members for number, members in enumerate(self.subsets.sets)}
+            data.uns[key]["subsets"] = _storable(vars(self.subsets) | {"sets": sets})
 
     @classmethod
     def from_anndata(cls, data: anndata.AnnData) -> Self:
@@ -113,6 +123,7 @@ class Factorization(Posterior, Interpretation):
             transform=Transform(**_restored(stored["transform"])),
             diagnostics=Diagnostics(**_restored(stored.get("diagnostics", {}))),
             choice=PatternChoice(**_restored(stored["choice"])) if "choice" in stored else None,
+            subsets=_restored_subsets(stored["subsets"]) if "subsets" in stored else None,
         )
 
 
@@ -125,6 +136,11 @@ def _storable(fields: dict[str, Any]) -> dict[str, Any]:
         return list(value) if isinstance(value, tuple) else value
 
     return {name: convert(value) for name, value in fields.items() if value is not None}
+
+
+def _restored_subsets(stored: dict[str, Any]) -> Subsets:
+    sets, matrices = stored.pop("sets"), {name: stored.pop(name) for name in ("first_pass", "consensus")}
+    return Subsets(sets=[sets[number] for number in sorted(sets, key=int)], **matrices, **_restored(stored))
 
 
 def _restored(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """`cellgaps.choose_n_patterns`."""
 
+import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from cellgaps.cogaps.chains import MAX_CHAINS, run_chains
+from cellgaps.cogaps.chains import MAX_CHAINS, Chain, Runner, require_room_for_results
 from cellgaps.cogaps.diagnostics import diagnose, is_comparable
 from cellgaps.cogaps.modes import best_of
 from cellgaps.cogaps.posterior import Posterior
@@ -19,10 +21,10 @@ from cellgaps.cogaps.transform import Transform, TransformName
 from cellgaps.errors import ConvergenceWarning, InputError
 from cellgaps.inputs import Data, as_expression
 from cellgaps.io.labels import GeneSelection
-from cellgaps.options import resolve_seed, resolve_threads, whole_number
+from cellgaps.options import whole_number
 from cellgaps.patterns.choice import PatternChoice, apply_rule
 from cellgaps.patterns.held_out import HeldOut
-from cellgaps.progress import progress_bar
+from cellgaps.tasks import Executor
 
 SECOND_LOOK = 3
 """The candidate just below the choice gets this many times `n_chains` more chains before it is turned down."""
@@ -50,6 +52,8 @@ def choose_n_patterns(
     alpha: PerSide = 0.01,
     max_mass: PerSide = 100.0,
     sweeps_per_turn: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    executor: "Executor | None" = None,
     seed: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -72,21 +76,28 @@ def choose_n_patterns(
         for count in _checked(candidates)
     ]
     n_chains = whole_number("n_chains", n_chains, 1, MAX_CHAINS)
-    seed, threads = resolve_seed(seed), resolve_threads(threads)
     problem = prepare(as_expression(data, layer=layer), transform, mask_var, uncertainty).problem
+    require_room_for_results(problem, ladder[-1], SECOND_LOOK * n_chains)
+    # Neither the candidates nor `n_chains` change any one chain, so a checkpoint serves a wider sweep too.
+    fixed_options = asdict(ladder[0]) | {"n_patterns": None}
+    running: dict[str, Any] = {"threads": threads, "progress": progress, "checkpoint": checkpoint, "executor": executor}
+    runner = Runner(problem, "choose_n_patterns", fixed_options, seed=seed, **running)
+    seed = runner.seed
     held_out = HeldOut.draw(problem, seed)
     problem = held_out.hidden_from(problem)
     plain_error = held_out.error_without_patterns(problem)
 
     def try_out(some: Sequence[Settings], seeds: range) -> dict[int, _Trial]:
-        tasks = [(settings, chain_seed) for settings in some for chain_seed in seeds]
-        trials, chains = {}, []
-        with progress_bar(progress, "choosing K", len(tasks), "chain") as advance:
-            for (settings, _), chain in zip(tasks, _run_tasks(problem, tasks, threads), strict=True):
-                advance(1)
-                chains.append(chain)
-                if len(chains) == len(seeds):
-                    trials[settings.n_patterns], chains = _trial(chains, problem, held_out), []
+        chains = [Chain(f"k_{each.n_patterns}_{n}", problem, each, n) for each in some for n in seeds]
+        trials, latest = {}, []
+
+        def receive(fit: Posterior) -> None:
+            latest.append(fit)
+            if len(latest) == len(seeds):
+                trials[fit.gene_mean.shape[1]] = _trial(latest, problem, held_out)
+                latest.clear()
+
+        runner.run(chains, "choosing K", len(chains) * ladder[0].n_iterations, receive)
         return trials
 
     # The largest goes first, so that a sweep too large for memory is refused at once.
@@ -105,12 +116,6 @@ def choose_n_patterns(
         advice = f"The chain for the chosen {best} patterns had not settled. Choose again with more iterations."
         warnings.warn(advice, ConvergenceWarning, stacklevel=2)
     return PatternChoice(best, rule, table, seed)
-
-
-def _run_tasks(problem: Problem, tasks: Sequence[tuple[Settings, int]], threads: int) -> Iterator[Posterior]:
-    """One chain for each (settings, seed), in order. Every chain of a sweep runs here, and none depends on another."""
-    for settings, seed in tasks:
-        yield from run_chains(problem, settings, seed=seed, threads=threads, progress=False)
 
 
 def _checked(candidates: Iterable[int]) -> list[int]:
