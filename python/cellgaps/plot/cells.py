@@ -12,6 +12,7 @@ from cellgaps.metrics.scores import kendall_tau, pos
 from cellgaps.metrics.trajectory import pseudotime
 from cellgaps.options import one_of
 from cellgaps.plot.base import colors, panels, plot
+from cellgaps.plot.text import all_short
 from cellgaps.plot.versions import Named, Versions
 
 if TYPE_CHECKING:
@@ -93,5 +94,5 @@ def _legend(figure: "Figure", names: "pd.Index[Any]", shades: list[Any]) -> None
 
     dots = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in shades]
     columns = -(-len(dots) // LEGEND_ROWS)
-    legend = figure.legend(dots, map(str, names), loc="outside right center", ncols=columns, handletextpad=0.1)
+    legend = figure.legend(dots, all_short(names), loc="outside right center", ncols=columns, handletextpad=0.1)
     figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)

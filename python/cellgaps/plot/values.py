@@ -16,6 +16,7 @@ from cellgaps.metrics.scores import roc_auc
 from cellgaps.metrics.trials import paper_scale
 from cellgaps.options import one_of, whole_number
 from cellgaps.plot.base import colors, panels, plot
+from cellgaps.plot.text import all_short, short
 from cellgaps.plot.versions import Named, Versions
 
 if TYPE_CHECKING:
@@ -115,8 +116,8 @@ def violins(versions: Named, genes: GeneSelection, labels: CellValues, *, scale:
                     parts["bodies"][0].set(facecolor=shade, alpha=0.6)
                 panel.plot(x, within.mean(), "o", color=shade, markersize=3.5, markeredgecolor="black", mew=0.5)
     for panel, gene in zip(axes, data.reference.gene_names[chosen], strict=True):
-        panel.set(title=gene, ylabel="log expression")
-        panel.set_xticks(range(n_groups), map(str, groups.categories), rotation=30, ha="right", rotation_mode="anchor")
+        panel.set(title=short(gene), ylabel="log expression")
+        panel.set_xticks(range(n_groups), all_short(groups.categories), rotation=30, ha="right", rotation_mode="anchor")
     patches = [Patch(color=shade, alpha=0.6) for shade in shades]
     figure.legend(patches, list(data.matrices), loc="outside upper center", ncols=min(len(data), 4))
     return figure
