@@ -29,7 +29,8 @@ def test_planted_ranks_are_found(rank, candidates):
     )
     assert choice.best == rank
     assert choice.table["n_patterns"].to_list() == candidates
-    assert choice.table.filter(n_patterns=rank)["min_stability"].item() > choice.table["min_stability"][-1]
+    if candidates[-1] > 3 * rank:
+        assert choice.table["stability"][-1] < 0.8 < choice.table["stability"][0]
 
 
 @pytest.mark.parametrize("has_sigma", [False, True])

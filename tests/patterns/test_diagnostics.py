@@ -49,6 +49,11 @@ def test_a_long_run_is_converged(fit, counts):
     assert fit.patterns["found_by"].to_list() == [2, 2, 2]
 
 
+def test_small_settled_runs_raise_no_false_alarm(fit, counts):
+    for seed in range(10):
+        assert fit.project(counts[:10], seed=seed).diagnostics.converged
+
+
 def test_surplus_patterns_are_reported_as_empty():
     random = np.random.default_rng(0)
     rank_one = np.outer(random.uniform(1, 2, 30), random.uniform(1, 2, 40))

@@ -1,3 +1,5 @@
+import multiprocessing
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -109,6 +111,20 @@ def test_symbols_are_found_in_var(wide, made_up, tmp_path, caplog):
     with caplog.at_level("INFO", "cellgaps"):
         assert fit.enrich(tmp_path / "sets.gmt")["genes"][0][0].startswith("g")
     assert "30 of the 31 genes in the sets are among the 1,000 fitted (var['symbol'])" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
+def test_a_forked_child_can_make_the_tables(fit):
+    def ask():
+        genes = fit.gene_names[:9]
+        fit.markers(), fit.top_genes(), fit.associate("label"), fit.enrich({"a": genes}), fit.membership(genes)
+
+    fit.markers().sort("score")  # starts the threads of Polars, which a child does not inherit
+    child = multiprocessing.get_context("fork").Process(target=ask, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_sizes_select_sets(wide):

@@ -137,8 +137,9 @@ def settling(chain: Posterior, problem: Problem) -> Settling:
     n_weights = sum(mean.size for mean, fixed in factors if fixed is None)
     atoms = (sampling["atoms_genes"] + sampling["atoms_cells"]).to_numpy()
     for name, trace, allowed in (
-        ("chi-square", chi_squares, MAX_CHI_SQUARE_DRIFT * n_weights),
-        ("the number of atoms", atoms, MAX_ATOM_DRIFT * atoms.mean()),
+        # The roots are how far a small, settled chain wanders: these traces are near chi-squared and Poisson.
+        ("chi-square", chi_squares, max(MAX_CHI_SQUARE_DRIFT * n_weights, math.sqrt(2 * n_weights))),
+        ("the number of atoms", atoms, max(MAX_ATOM_DRIFT * atoms.mean(), 2 * math.sqrt(atoms.mean()))),
     ):
         early, late = halves(trace).mean(axis=1)
         if (r_hat := split_r_hat(trace)) > MAX_R_HAT and abs(late - early) > allowed:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.io.labels import CellValues, cell_table, cell_values
+from cellgaps.patterns.weights import table_of
 
 if TYPE_CHECKING:
     from cellgaps.cogaps.result import Factorization
@@ -46,11 +47,12 @@ def associate(
         raise InputError(f"covariates must be one or more different columns, not {list(table.columns)}")
     donors = None if donor is None else pd.factorize(cell_values(donor, obs, "donor"))[0]
     tests = [[name] for name in table.columns] + [list(table.columns)] * (table.shape[1] > 1)
-    found = pl.concat(_test(fit, table[names], donors) for names in tests)
-    return found.with_columns(q_value=scipy.stats.false_discovery_control(found["p_value"].to_numpy()))
+    found = [_test(fit, table[names], donors) for names in tests]
+    columns = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+    return table_of(columns | {"q_value": scipy.stats.false_discovery_control(columns["p_value"])})
 
 
-def _test(fit: "Factorization", table: pd.DataFrame, donors: np.ndarray | None) -> pl.DataFrame:
+def _test(fit: "Factorization", table: pd.DataFrame, donors: np.ndarray | None) -> dict[str, np.ndarray]:
     label, known = " + ".join(table.columns), table.notna().all(axis=1).to_numpy()
     table, weights = table[known], fit.cell_mean[known].astype(np.float64)
     if table.empty:
@@ -74,11 +76,16 @@ def _test(fit: "Factorization", table: pd.DataFrame, donors: np.ndarray | None) 
         f = effect / (1 - effect) * df_error / df_effect
     within_blocks = weights - pd.DataFrame(weights).groupby(blocks).transform("mean").to_numpy()
     highest = _highest(table.iloc[:, 0], within_blocks) if table.shape[1] == 1 else [None] * fit.n_patterns
-    return pl.DataFrame(
-        {"pattern": fit.pattern_names, "covariate": label, "effect": effect}
-        | {"highest": pl.Series(highest, dtype=pl.String), "n": len(table), "f": f}
-        | {"p_value": scipy.special.fdtrc(df_effect, df_error, f)}
-    ).sort("effect", descending=True, maintain_order=True)
+    columns = {
+        "pattern": np.array(fit.pattern_names, object),
+        "covariate": np.full(fit.n_patterns, label, object),
+        "effect": effect,
+        "highest": np.array(highest, object),
+        "n": np.full(fit.n_patterns, len(table)),
+        "f": f,
+        "p_value": scipy.special.fdtrc(df_effect, df_error, f),
+    }
+    return {name: values[np.argsort(-effect, kind="stable")] for name, values in columns.items()}
 
 
 def _averaged(

@@ -18,7 +18,7 @@ from cellgaps.options import MAX_SEED, one_of, resolve_threads, whole_number
 from cellgaps.patterns.markers import Ranking, Threshold
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
 from cellgaps.patterns.permutation import RankedGenes, Statistic, Tested, enrichment_score, mean_value, running_sums
-from cellgaps.patterns.weights import alphabetical_places, z_scores
+from cellgaps.patterns.weights import alphabetical_order, table_of, z_scores
 
 if TYPE_CHECKING:
     from cellgaps.cogaps.result import Factorization
@@ -36,7 +36,7 @@ class _Matched(NamedTuple):
 
     rows: np.ndarray
     """Where each lies in the fit."""
-    names: pl.Series
+    names: np.ndarray
     sets: dict[str, np.ndarray]
     """Positions among `rows`."""
 
@@ -85,19 +85,20 @@ def enrich(
         tested = ranked.test(statistic, sets, _checked_permutations(n_permutations, sets), seed, threads)
         drivers = _leading_genes(ranked, sets, method)
 
-    per_set = pl.DataFrame(
-        {"gene_set": list(matched.sets), "listed": [len(listed[name]) for name in matched.sets], "size": map(len, sets)}
-    )
-    table = per_set.join(pl.DataFrame({"pattern": fit.pattern_names}), how="cross", maintain_order="left_right")
-    table = table.select("pattern", *per_set.columns).with_columns(
-        score=tested.score.ravel(),
-        fold=(tested.score / np.where(tested.expected > 0, tested.expected, np.nan)).ravel(),
-        p_value=tested.p_value.ravel(),
-        q_value=scipy.stats.false_discovery_control(tested.p_value).ravel(),
-        genes=_lists_of_names(matched.names, drivers),
-    )
-    by_pattern = pl.col("pattern").cast(pl.Enum(fit.pattern_names))
-    return table.fill_nan(None).sort(by_pattern, "p_value", -pl.col("fold"), "gene_set", nulls_last=True)
+    of_set, of_pattern = np.indices(tested.score.shape).reshape(2, -1)
+    columns = {
+        "pattern": np.array(fit.pattern_names, object)[of_pattern],
+        "gene_set": np.array(list(matched.sets), object)[of_set],
+        "listed": np.array([len(listed[name]) for name in matched.sets])[of_set],
+        "size": np.array(list(map(len, sets)))[of_set],
+        "score": tested.score.ravel(),
+        "fold": (tested.score / np.where(tested.expected > 0, tested.expected, np.nan)).ravel(),
+        "p_value": tested.p_value.ravel(),
+        "q_value": scipy.stats.false_discovery_control(tested.p_value).ravel(),
+    }
+    order = np.lexsort((-columns["fold"], columns["p_value"], of_pattern))
+    genes = pl.Series("genes", [matched.names[drivers[row]].tolist() for row in order], pl.List(pl.String))
+    return pl.DataFrame([*table_of(columns, order), genes])
 
 
 def membership(
@@ -129,9 +130,8 @@ def membership(
     others = np.sort(np.delete(scores, members))
     p_values = (len(others) - np.searchsorted(others, scores[members]) + 1) / (len(others) + 1)
     table = {"gene": matched.names[members], "score": scores[members], "p_value": p_values}
-    return pl.DataFrame(table | {"q_value": scipy.stats.false_discovery_control(p_values)}).sort(
-        -pl.col("score"), "gene"
-    )
+    table["q_value"] = scipy.stats.false_discovery_control(p_values)
+    return table_of(table, np.argsort(-scores[members], kind="stable"))
 
 
 def _match(
@@ -146,7 +146,7 @@ def _match(
     if n_matched <= MIN_MATCHED_SHARE * min(len(wanted), len(names)):
         raise InputError(f"only {found}. {mismatch_advice(names, wanted)}")
 
-    rows = np.argsort(alphabetical_places(fit.gene_names))
+    rows = alphabetical_order(fit.gene_names)
     positions = defaultdict(list)  # several identifiers may share a symbol
     for position, name in enumerate(names[rows]):
         positions[name].append(position)
@@ -156,7 +156,7 @@ def _match(
     if not sized:
         raise InputError(f"no gene set has from {min_size:,} to {max_size:,} of the fitted genes: {found}")
     log.info("%s; testing %d of %d sets", found, len(sized), len(sets))
-    return _Matched(rows, pl.Series(names[rows].tolist(), dtype=pl.String), sized)
+    return _Matched(rows, names.to_numpy()[rows], sized)
 
 
 def _checked_permutations(asked: int | None, sets: list[np.ndarray]) -> int:
@@ -194,12 +194,3 @@ def _leading_genes(ranked: RankedGenes, sets: list[np.ndarray], method: Method) 
             counts = (values[:, 0] > typical).sum(axis=0)
         drivers += [ranked.orders[places[:count, 0, pattern], pattern] for pattern, count in enumerate(counts)]
     return drivers
-
-
-def _lists_of_names(names: pl.Series, lists: list[np.ndarray]) -> pl.Series:
-    owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
-    flat = pl.DataFrame({"owner": owners, "genes": names.gather(np.concatenate(lists))})
-    every = pl.DataFrame({"owner": np.arange(len(lists))})
-    return every.join(flat.group_by("owner").agg("genes"), "owner", "left", maintain_order="left")["genes"].fill_null(
-        []
-    )

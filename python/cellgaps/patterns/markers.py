@@ -9,7 +9,7 @@ import polars as pl
 
 from cellgaps.errors import InputError
 from cellgaps.options import one_of, whole_number
-from cellgaps.patterns.weights import Axis, alphabetical_places
+from cellgaps.patterns.weights import Axis, alphabetical_order, table_of
 
 if TYPE_CHECKING:
     from cellgaps.cogaps.result import Factorization
@@ -60,13 +60,12 @@ def top_genes(fit: "Factorization", n: int = 10) -> pl.DataFrame:
     """
     n, weights = whole_number("n", n, 1, 2**31), fit.gene_mean * fit.cell_mean.max(axis=0)
     shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
-    by_name = np.argsort(alphabetical_places(fit.gene_names))
+    by_name = alphabetical_order(fit.gene_names)
     rows = by_name[np.argsort(-(weights * shares)[by_name], axis=0, kind="stable")[:n]].T.ravel()
     patterns = np.arange(fit.n_patterns).repeat(len(rows) // fit.n_patterns)
-    return pl.DataFrame(
-        {"pattern": pl.Series(fit.pattern_names).gather(patterns), "gene": fit.gene_names[rows].tolist()}
-        | {"weight": fit.gene_mean[rows, patterns], "share": shares[rows, patterns]}
-    ).filter(pl.col("weight") > 0)
+    names = {"pattern": np.array(fit.pattern_names, object)[patterns], "gene": fit.gene_names.to_numpy()[rows]}
+    found = {"weight": fit.gene_mean[rows, patterns], "share": shares[rows, patterns]}
+    return table_of(names | found, found["weight"] > 0)
 
 
 class Ranking:
@@ -76,7 +75,7 @@ class Ranking:
         of_genes = one_of("axis", axis, ("genes", "cells")) == "genes"
         own, other = (fit.gene_mean, fit.cell_mean) if of_genes else (fit.cell_mean, fit.gene_mean)
         self.kind, names = ("gene", fit.gene_names) if of_genes else ("cell", fit.cell_names)
-        self.names = pl.Series(self.kind, names.tolist(), pl.String)
+        self.names = names.to_numpy()
         self.labels, vectors = _vectors(fit, targets)
 
         scaled = own * other.max(axis=0).astype(np.float64)
@@ -85,7 +84,7 @@ class Ranking:
         self.scores = np.column_stack([np.linalg.norm(profiles - vector, axis=1) for vector in vectors])
         self.weights = own if targets is None else (own @ vectors.T / vectors.sum(axis=1)).astype(np.float32)
         # Names settle the last ties, so that the order of the rows never does.
-        by_name = alphabetical_places(names)
+        by_name = np.argsort(alphabetical_order(names))
         self.orders = np.column_stack(
             [np.lexsort((by_name, -weight, score)) for score, weight in zip(self.scores.T, self.weights.T, strict=True)]
         )
@@ -108,11 +107,8 @@ class Ranking:
         rows = np.concatenate(rows_of_targets)
         targets = np.repeat(np.arange(len(self.labels)), list(map(len, rows_of_targets)))
         columns = {"rank": self.ranks, "score": self.scores, "weight": self.weights}
-        return pl.DataFrame(
-            {"pattern": pl.Series(self.labels).gather(targets), self.kind: self.names.gather(rows)}
-            | {name: values[rows, targets] for name, values in columns.items()},
-            nan_to_null=True,
-        )
+        names = {"pattern": np.array(self.labels, object)[targets], self.kind: self.names[rows]}
+        return table_of(names | {name: values[rows, targets] for name, values in columns.items()})
 
 
 def _vectors(fit: "Factorization", targets: Targets | None) -> tuple[list[str], np.ndarray]:

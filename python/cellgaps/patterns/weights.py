@@ -48,5 +48,15 @@ def pattern_numbers(fit: "Factorization", names: str | Sequence[str] | None) -> 
     return [fit.pattern_names.index(str(name)) for name in wanted]
 
 
-def alphabetical_places(names: Names) -> np.ndarray:
-    return pl.Series(names.tolist(), dtype=pl.String).rank("ordinal").to_numpy()
+def alphabetical_order(names: Names) -> np.ndarray:
+    return np.argsort(names.to_numpy(str))
+
+
+def table_of(columns: Mapping[str, np.ndarray], order: np.ndarray | slice = slice(None)) -> pl.DataFrame:
+    """The rows at `order`, with NaN as null. Tables are sorted in NumPy: a Polars query hangs in a forked child."""
+    return pl.DataFrame(
+        pl.Series(name, values[order].tolist(), pl.String)
+        if values.dtype.kind in "OU"
+        else pl.Series(name, values[order], nan_to_null=True)
+        for name, values in columns.items()
+    )
