@@ -40,9 +40,11 @@ def test_a_long_run_is_converged(fit, counts):
     found = fit.diagnostics
     assert found.converged
     assert found.verdict.startswith("Converged")
-    assert found.r_hat < 1.1
-    assert found.r_hat_across_chains < 1.1
-    assert found.effective_samples > 20
+    traces = [cg.factorize(counts, 3, seed=seed).trace for seed in (0, 1)]
+    sampled = np.array([trace.filter(trace["iteration"] > 5000)["chi_square"] for trace in traces])
+    kept = sampled[found.chains["kept"].arg_max()]
+    assert (found.r_hat, found.effective_samples) == (split_r_hat(kept), effective_samples(kept))
+    assert found.r_hat_across_chains == split_r_hat(sampled)
     assert found.chi_square_per_entry == pytest.approx(fit.chi_square / np.prod(counts.shape))
     assert found.chains["same_mode"].all()
     assert fit.patterns["stability"].min() > 0.99
