@@ -10,8 +10,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from measure import measured
 
 import cellgaps as cg
 from cellgaps.options import resolve_threads
@@ -21,15 +22,15 @@ DEFAULT_RESTARTS = 100
 WORKER = """
 import sys, time, contextlib, cnmf
 run = cnmf.cNMF(sys.argv[1], "run")
-start = time.perf_counter()
+start = time.process_time()
 with contextlib.redirect_stdout(None):
     run.factorize(int(sys.argv[2]), int(sys.argv[3]))
-print(time.perf_counter() - start)
+print(time.process_time() - start)
 """
 
 
 def cnmf_seconds(command: Path, folder: str, cores: int) -> float:
-    """The workers' mean, since a full run's many restarts would even out their loads."""
+    """The workers' mean CPU time, since a full run's many restarts would even out their loads."""
     workers = [
         subprocess.Popen(
             [command.with_name("python"), "-W", "ignore", "-c", WORKER, folder, str(index), str(cores)],
@@ -50,10 +51,10 @@ def main(counts: str, command: Path, restarts: int) -> None:
         share = cnmf_seconds(command, folder, cores)
     theirs = share * DEFAULT_RESTARTS / restarts
     print(f"cNMF: {share:.1f} s for {restarts} restarts, so {theirs:.0f} s for {DEFAULT_RESTARTS}", flush=True)
-    start = time.perf_counter()
-    choice = cg.choose_n_patterns(counts, CANDIDATES, mask_var=genes, seed=0)
-    ours = time.perf_counter() - start
-    print(f"{choice}\ncellgaps: {ours:.1f} s on {len(genes):,} genes and {cores} cores, {theirs / ours:.1f}x cNMF")
+    with measured() as cost:
+        choice = cg.choose_n_patterns(counts, CANDIDATES, mask_var=genes, seed=0)
+    print(f"{choice}\n{len(genes):,} genes, {cores} cores")
+    print(f"cellgaps: {cost.seconds:.1f} s and {cost.peak_mb:.0f} MB, {theirs / cost.seconds:.1f} times as fast")
 
 
 if __name__ == "__main__":
