@@ -18,19 +18,17 @@ from cellgaps.errors import InputError
 from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, named, timed
 from cellgaps.evaluation.plan import Known, plan
 from cellgaps.evaluation.verdict import verdict
-from cellgaps.inputs import Data, as_expression
+from cellgaps.inputs import Data, Matrix, as_expression
 from cellgaps.io.labels import CellValues
 from cellgaps.metrics.checks import generator, sample
 from cellgaps.metrics.matrices import is_logged
-from cellgaps.metrics.smoothing import averaging
-from cellgaps.metrics.trials import Trial
+from cellgaps.metrics.smoothing import averaged
 from cellgaps.options import resolve_seed, resolve_threads, whole_number
 from cellgaps.progress import progress_bar
 
 FEWEST_CELLS, FEWEST_GENES = 20, 10
-MOST_WORKERS = 4
 
-Result = tuple[dict[str, float], float]
+Scores = dict[str, float]
 
 
 def evaluate(
@@ -87,30 +85,27 @@ def evaluate(
     )
     common = {"scale": "log" if logged else "linear", "seed": seed, "threads": threads, "progress": False}
 
-    def baselines(trial: Trial) -> tuple[Result, Result]:
-        start = perf_counter()
-        averaged = averaging(trial.given, logged, generator(seed)) @ trial.given
-        seconds = perf_counter() - start
-        return (trial.score(trial.given), 0.0), (trial.score(averaged), seconds)
-
-    results: dict[str, list[Result]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
+    scores: dict[str, list[Scores]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
+    seconds = dict.fromkeys(scores, 0.0)
+    results: dict[str, Matrix] = {}
     preparations, libraries = plan(matrix, logged, known, repeats, seed), _numerical_libraries()
-    with progress_bar(progress, "evaluating", len(preparations) * (len(choices) + 1), "run") as advance:
-        with _workers(threads, libraries) as pool:
-            trials = list(pool.map(lambda prepare: prepare(), preparations))
-        for name, choice in choices.items():
-            impute = timed(name, choice, annotations, common)
-            for trial in trials:
-                imputed, seconds = impute(trial.given)
-                with libraries.limit(limits=1):
-                    results[name].append((trial.score(imputed), seconds))
+    with progress_bar(progress, "evaluating", len(preparations) * len(choices), "run") as advance:
+        for prepare in preparations:
+            trial = prepare()
+            for order, (name, choice) in enumerate(choices.items()):
+                results[name], taken = timed(name, choice, trial.given, annotations, common)
+                seconds[name] += taken
+                with _workers(threads, libraries) as pool:  # never beside an imputer, whose time must mean something
+                    if not order:
+                        start = perf_counter()
+                        results[AVERAGE] = averaged(trial.given, logged, generator(seed), pool=pool)
+                        seconds[AVERAGE] += perf_counter() - start
+                        results[UNTOUCHED] = trial.given
+                    for scored, found in zip(results, pool.map(trial.score, results.values()), strict=True):
+                        scores[scored].append(found)
+                results.clear()
                 advance(1)
-        with _workers(threads, libraries) as pool:
-            for untouched, average in pool.map(baselines, reversed(trials)):  # the longest first
-                results[UNTOUCHED].insert(0, untouched)
-                results[AVERAGE].insert(0, average)
-                advance(1)
-    return _table(results, seed)
+    return _table({name: _means(runs) for name, runs in scores.items()}, seconds, seed)
 
 
 def _numerical_libraries() -> ThreadpoolController:
@@ -120,33 +115,32 @@ def _numerical_libraries() -> ThreadpoolController:
 
 @contextmanager
 def _workers(threads: int, libraries: ThreadpoolController) -> Iterator[ThreadPoolExecutor]:
-    """Whole trials run side by side, each on one thread, so that no sum depends on the number of threads."""
+    """Whole jobs run side by side, each on one thread, so that no sum depends on the number of threads."""
     from sklearn.exceptions import ConvergenceWarning
 
     # Warning filters are shared by all threads, so those that the workers set are set, and put back, out here too.
     with libraries.limit(limits=1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        pool = ThreadPoolExecutor(min(threads, MOST_WORKERS), initializer=lambda: libraries.limit(limits=1))
+        pool = ThreadPoolExecutor(threads, initializer=lambda: libraries.limit(limits=1))
         try:
             yield pool
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _table(results: dict[str, list[Result]], seed: int) -> pl.DataFrame:
-    means = {name: _means(runs) for name, runs in results.items()}
+def _table(means: dict[str, dict[str, float | None]], seconds: dict[str, float], seed: int) -> pl.DataFrame:
     verdicts = {UNTOUCHED: "The baseline.", AVERAGE: verdict(means[AVERAGE], means[UNTOUCHED], None)}
     rows = [
-        {"imputer": name, **scores, "seconds": sum(seconds for _, seconds in results[name]), "seed": seed}
+        {"imputer": name, **scores, "seconds": seconds[name], "seed": seed}
         | {"verdict": verdicts.get(name) or verdict(scores, means[UNTOUCHED], means[AVERAGE])}
         for name, scores in means.items()
     ]
     return pl.DataFrame(rows, schema_overrides=dict.fromkeys(means[UNTOUCHED], pl.Float64))
 
 
-def _means(runs: list[Result]) -> dict[str, float | None]:
+def _means(runs: list[Scores]) -> dict[str, float | None]:
     """Each score's mean over the repeats, or None where it is undefined."""
     values = defaultdict(list)
-    for scores, _ in runs:
+    for scores in runs:
         for name, value in scores.items():
             values[name].append(value)
     return {name: None if np.isnan(mean := float(np.mean(found))) else mean for name, found in values.items()}

@@ -1,7 +1,7 @@
 """Names the imputers to be evaluated, and gives them one way of being called."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypeAlias
 
@@ -16,7 +16,6 @@ from cellgaps.sclrtc.settings import PRESETS, Settings, resolve_settings
 
 Choice: TypeAlias = str | Mapping[str, Any] | Imputer
 Imputers: TypeAlias = str | Imputer | Sequence[str | Imputer] | Mapping[str, Choice]
-Timed: TypeAlias = Callable[[Matrix], tuple[Matrix, float]]
 
 UNTOUCHED, AVERAGE = "no imputation", "neighbour average"
 SETTINGS = [field.name for field in fields(Settings)]
@@ -53,23 +52,21 @@ def _name_of(choice: Choice) -> str:
     return str(getattr(getattr(choice, "func", choice), "__name__", type(choice).__name__)).strip("<>")
 
 
-def timed(name: str, choice: Choice, annotations: anndata.AnnData, common: Mapping[str, Any]) -> Timed:
-    """A function that returns the imputed matrix and the seconds that the imputer itself took."""
+def timed(
+    name: str, choice: Choice, matrix: Matrix, annotations: anndata.AnnData, common: Mapping[str, Any]
+) -> tuple[Matrix, float]:
+    """The imputed matrix, and the seconds that the imputer itself took."""
+    seconds = 0.0
 
-    def run(matrix: Matrix) -> tuple[Matrix, float]:
-        seconds = 0.0
+    def call(given: Matrix) -> Any:
+        nonlocal seconds
+        start = time.perf_counter()
+        if callable(choice):
+            result = choice(given)
+        else:
+            options = {"preset": choice} if isinstance(choice, str) else choice
+            result = cellgaps.impute(Expression(given, annotations), **common, **options).matrix
+        seconds = time.perf_counter() - start
+        return result
 
-        def call(given: Matrix) -> Any:
-            nonlocal seconds
-            start = time.perf_counter()
-            if callable(choice):
-                result = choice(given)
-            else:
-                options = {"preset": choice} if isinstance(choice, str) else choice
-                result = cellgaps.impute(Expression(given, annotations), **common, **options).matrix
-            seconds = time.perf_counter() - start
-            return result
-
-        return apply(call, matrix, name) if callable(choice) else call(matrix), seconds
-
-    return run
+    return apply(call, matrix, name) if callable(choice) else call(matrix), seconds

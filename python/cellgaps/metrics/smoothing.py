@@ -1,14 +1,16 @@
 """The plainest imputer, which any other should beat."""
 
 import math
+from concurrent.futures import Executor
 
 import numpy as np
 import scipy.sparse as sp
 
 from cellgaps.inputs import Data, Matrix, as_expression
-from cellgaps.metrics.checks import generator
+from cellgaps.io.sparse import stacked, to_csr
+from cellgaps.metrics.checks import Codes, Floats, generator
 from cellgaps.metrics.embedding import components_of
-from cellgaps.metrics.matrices import is_logged, size_factors
+from cellgaps.metrics.matrices import divided, is_logged, row_slices, size_factors
 from cellgaps.options import whole_number
 
 NEIGHBORS = 15
@@ -23,23 +25,32 @@ def neighbor_average(data: Data, n_neighbors: int = NEIGHBORS, *, scale: str = "
     """
     whole_number("n_neighbors", n_neighbors, 1, 1000)
     expression = as_expression(data)
-    averaged = (
-        averaging(expression.matrix, is_logged(expression, scale), generator(seed), n_neighbors) @ expression.matrix
-    )
-    averaged.sort_indices()
-    return averaged
+    return averaged(expression.matrix, is_logged(expression, scale), generator(seed), n_neighbors)
 
 
-def averaging(matrix: Matrix, logged: bool, rng: np.random.Generator, n_neighbors: int = NEIGHBORS) -> Matrix:
-    """The sparse cells x cells weights whose product with `matrix` is the average."""
+def averaged(
+    matrix: Matrix, logged: bool, rng: np.random.Generator, n_neighbors: int = NEIGHBORS, pool: Executor | None = None
+) -> Matrix:
+    neighbors = _nearest(components_of(matrix, logged, rng), min(n_neighbors, matrix.shape[0]), rng)
+    k, sizes = neighbors.shape[1], np.ones(len(neighbors)) if logged else size_factors(matrix)
+    scaled = divided(matrix, sizes)
+
+    def block(rows: slice) -> Matrix:
+        # The k rows of each cell are read as one, whose repeated genes `toarray` adds. A sparse product is slower.
+        gathered = scaled[neighbors[rows].ravel()]
+        shape = (gathered.shape[0] // k, matrix.shape[1])
+        sums = to_csr(sp.csr_matrix((gathered.data, gathered.indices, gathered.indptr[::k]), shape=shape).toarray())
+        return divided(sums, k / sizes[rows])
+
+    return stacked(list((pool.map if pool else map)(block, row_slices(matrix.shape))), matrix.shape[1])
+
+
+def _nearest(points: Floats, k: int, rng: np.random.Generator) -> Codes:
     from sklearn.neighbors import NearestNeighbors
 
-    n_cells = matrix.shape[0]
-    points, k = components_of(matrix, logged, rng), min(n_neighbors, n_cells)
+    n_cells = len(points)
     neighbors = np.repeat(np.arange(n_cells)[:, None], k, axis=1)
     for part in np.array_split(rng.permutation(n_cells), math.ceil(n_cells / SEARCHED_CELLS)) if k > 1 else ():
         search = NearestNeighbors(n_neighbors=k - 1, algorithm="brute").fit(points[part])
         neighbors[part, 1:] = part[search.kneighbors(return_distance=False)]
-    sizes = np.ones(n_cells) if logged else size_factors(matrix)
-    weights = (sizes[:, None] / sizes[neighbors] / k).astype(matrix.dtype)
-    return sp.csr_matrix((weights.ravel(), neighbors.ravel(), np.arange(n_cells + 1) * k), shape=(n_cells, n_cells))
+    return neighbors
