@@ -2,8 +2,10 @@
 
 import argparse
 import logging
+import os
+import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from cellgaps.errors import InputError
@@ -28,14 +30,13 @@ def cluster_of(arguments: argparse.Namespace) -> Iterator[Any]:
     if arguments.scheduler is None and arguments.workers is None:
         yield None
         return
-    distributed = require("distributed", "running on Dask", "'cellgaps[dask]'")
     from concurrent.futures import CancelledError
 
-    with (
-        _connect(distributed, arguments.scheduler)
-        if arguments.workers is None
-        else local_client(arguments.workers, arguments.threads) as client
-    ):
+    distributed = _require("distributed")
+    for name in ("distributed", "tornado"):  # they log every step, and every error that they also pass on
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    is_local = arguments.scheduler is None
+    with local_client(arguments.workers, arguments.threads) if is_local else _connect(arguments.scheduler) as client:
         try:
             yield client
         except distributed.KilledWorker as error:
@@ -47,17 +48,16 @@ def cluster_of(arguments: argparse.Namespace) -> Iterator[Any]:
 @contextmanager
 def local_client(n_workers: int, threads: int | None = None) -> Iterator[Any]:
     """A cluster of processes that listens on loopback only, serves no pages, and admits only its own client."""
+    import tempfile
+
     from cellgaps.options import resolve_threads, whole_number
 
     n_workers, cores = whole_number("--workers", n_workers, 1, MAX_WORKERS), resolve_threads(threads)
-    dask, distributed, _ = (
-        require(name, "running on Dask", "'cellgaps[dask]'") for name in ("dask", "distributed", "cryptography")
-    )
-    with ExitStack() as stack:
-        stack.enter_context(
-            dask.config.set({f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")})
-        )
-        cluster = distributed.LocalCluster(
+    dask, distributed, _ = map(_require, ("dask", "distributed", "cryptography"))
+    with (
+        dask.config.set({f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}),
+        tempfile.TemporaryDirectory(prefix="cellgaps-") as scratch,
+        distributed.LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1 if threads else max(cores // n_workers, 1),
             host=_LOOPBACK,
@@ -66,15 +66,32 @@ def local_client(n_workers: int, threads: int | None = None) -> Iterator[Any]:
             scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its empty web server would take port 8787
             memory_limit=0,  # Dask would pause or kill a worker for using more than an equal share
             silence_logs=logging.CRITICAL,
-        )
-        stack.enter_context(cluster)
-        yield stack.enter_context(distributed.Client(cluster, set_as_default=False))
+            local_directory=scratch,
+            preload=[__name__],
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
 
 
-def _connect(distributed: Any, address: str) -> Any:
+def dask_setup(_worker: object) -> None:
+    """Dask calls this in each local worker. A terminal sends Ctrl-C to them too, but it is the command's to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def dask_teardown(_worker: object) -> None:
+    """A worker has nothing to save, and an orderly exit would keep the user waiting."""
+    os._exit(0)
+
+
+def _require(module: str) -> Any:
+    return require(module, "running on Dask", "'cellgaps[dask]'")
+
+
+def _connect(address: str) -> Any:
     if not address:
         raise InputError("--scheduler needs an address, such as tcp://HOST:8786")
     try:
-        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return _require("distributed").Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"no Dask scheduler answers at {address!r}: {error}") from error

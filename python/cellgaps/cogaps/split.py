@@ -134,7 +134,7 @@ def check_split(
         split = Split(side, whole_number("n_subsets", n_subsets, 2, MAX_SUBSETS))
         smallest, which = int(is_used.sum()) // split.n_subsets, f"each of {split.n_subsets} subsets would have"
     if sample_by is not None:
-        labelled = {name: usable(rows) for name, rows in _groups(sample_by, table, "sample_by").items()}
+        labelled = {name: usable(rows) for name, rows in _groups(sample_by, table, "sample_by", side).items()}
         weights = _checked_weights(sample_weights, list(labelled))
         drawn = [name for name, members in labelled.items() if len(members) and weights[name]]
         if not drawn:
@@ -158,7 +158,7 @@ def _given_sets(subsets: Any, table: pd.DataFrame, side: Side) -> dict[Any, np.n
     else:
         named = {}
     if not named or not all(map(pd.api.types.is_list_like, named.values())):
-        return _groups(subsets, table, "subsets")
+        return _groups(subsets, table, "subsets", side)
     return {name: _rows(list(members), table.index, f"subset {name!r}", side) for name, members in named.items()}
 
 
@@ -174,9 +174,9 @@ def _rows(members: list[Any], names: "pd.Index[Any]", what: str, side: Side) -> 
     return np.unique(rows)
 
 
-def _groups(source: "CellValues", table: pd.DataFrame, what: str) -> dict[str, np.ndarray]:
+def _groups(source: "CellValues", table: pd.DataFrame, what: str, side: Side) -> dict[str, np.ndarray]:
     """The rows that have each label, under the label's text. Those without a label are in no group."""
-    codes, labels = pd.factorize(cell_values(source, table, what, allow_missing=True))
+    codes, labels = pd.factorize(cell_values(source, table, what, allow_missing=True, kind=side.removesuffix("s")))
     rows = pd.Series(codes).groupby(codes).indices
     return {str(label): np.asarray(rows[code]) for code, label in enumerate(labels)}
 

@@ -124,7 +124,7 @@ def _pass_with(
     largest = held.max(axis=0)
     # A weight against a pattern of zeros would only repeat the prior, so such patterns are left out, and stay zero.
     live = np.flatnonzero(largest) if largest.any() else np.arange(1)
-    # The prior, and the sampler's thresholds, expect the two factors to be of a size.
+    # The prior expects the two factors to be of a size.
     size = np.sqrt(problem.matrix.data.max())
     fixed = ((held / _scales(held))[:, live] * size).astype(np.float32, order="C")
     problem = replace(problem, fixed_genes=fixed) if side == "cells" else replace(problem, fixed_cells=fixed)

@@ -21,20 +21,27 @@ CellValues: TypeAlias = (
 GeneSelection: TypeAlias = "str | os.PathLike[str] | npt.ArrayLike | Iterable[str]"
 GeneSets: TypeAlias = str | os.PathLike[str] | Mapping[str, Iterable[str]]
 
+_TABLES = {"cell": "obs", "gene": "var"}
 
-def cell_values(source: CellValues, obs: pd.DataFrame, what: str, *, allow_missing: bool = False) -> "pd.Series[Any]":
-    """One value for each cell of `obs`, in its order. `source` is as for `cell_table`, and `what` names the option."""
-    table = cell_table(source, obs, what)
+
+def cell_values(
+    source: CellValues, obs: pd.DataFrame, what: str, *, allow_missing: bool = False, kind: str = "cell"
+) -> "pd.Series[Any]":
+    """One value for each cell of `obs`, in its order. `source` is as for `cell_table`, and `what` names the option.
+
+    With `kind="gene"`, `obs` is a var table.
+    """
+    table = cell_table(source, obs, what, kind)
     if table.shape[1] != 1:
         advice = f": choose one, as in '{source}:{table.columns[0]}'" if is_path(source) and table.shape[1] else ""
         raise InputError(f"{what} must be one column, but there are {table.shape[1]} ({some(table, 20)}){advice}")
     values = table.iloc[:, 0]
     if not allow_missing and (missing := values.isna()).any():
-        raise InputError(f"{what} has no value for {missing.sum():,} of the cells: {some(obs.index[missing])}")
+        raise InputError(f"{what} has no value for {missing.sum():,} of the {kind}s: {some(obs.index[missing])}")
     return values
 
 
-def cell_table(source: CellValues, obs: pd.DataFrame, what: str) -> pd.DataFrame:
+def cell_table(source: CellValues, obs: pd.DataFrame, what: str, kind: str = "cell") -> pd.DataFrame:
     """Columns of values for the cells of `obs`, in its order.
 
     `source` is a column of `obs`; a table file, or "FILE:COLUMN"; a frame, pandas series or dict; or an array. Those
@@ -43,28 +50,32 @@ def cell_table(source: CellValues, obs: pd.DataFrame, what: str) -> pd.DataFrame
     if isinstance(source, str) and source in obs.columns:
         return obs[[source]]
     if is_path(source):
-        return _from_file(source, obs, what)
+        return _from_file(source, obs, what, kind)
     if isinstance(source, Mapping):
         source = pd.Series(dict(source), name=what)
     if isinstance(source, pl.DataFrame):
         source = pd.DataFrame(source.to_dict(as_series=False))
     if isinstance(source, pd.DataFrame | pd.Series):
-        return _joined(source.to_frame(source.name or what) if isinstance(source, pd.Series) else source, obs, what)
+        return _joined(
+            source.to_frame(source.name or what) if isinstance(source, pd.Series) else source, obs, what, kind
+        )
     if np.ndim(np.asarray(source, dtype=object)) != 1:
-        raise InputError(f"{what} must be a column of obs, a table, or one value for each cell")
+        raise InputError(f"{what} must be a column of {_TABLES[kind]}, a table, or one value for each {kind}")
     values: Any = source.to_list() if isinstance(source, pl.Series) else source
-    return _joined(pd.DataFrame({what: values}), obs, what)
+    return _joined(pd.DataFrame({what: values}), obs, what, kind)
 
 
-def _from_file(source: FilePath, obs: pd.DataFrame, what: str) -> pd.DataFrame:
+def _from_file(source: FilePath, obs: pd.DataFrame, what: str, kind: str) -> pd.DataFrame:
     file, column = os.fspath(source), None
     if not _is_file(file):
         file, _, column = file.rpartition(":")
     if not _is_file(file):
-        raise InputError(f"{what}={str(source)!r} is neither a file nor a column of obs ({some(obs.columns, 30)})")
+        raise InputError(
+            f"{what}={str(source)!r} is neither a file nor a column of {_TABLES[kind]} ({some(obs.columns, 30)})"
+        )
     with reading(file) as path:
         table = read_cell_table(path, obs.index)
-        table = table.iloc[positions(table.index, len(table), obs.index, what, "cell")].set_axis(obs.index)
+        table = table.iloc[positions(table.index, len(table), obs.index, what, kind)].set_axis(obs.index)
         if column is not None and column not in table.columns:
             raise InputError(f"there is no column {column!r}; the columns are: {some(table.columns, 30)}")
         return table if column is None else table[[column]]
@@ -74,7 +85,7 @@ def _is_file(name: FilePath) -> bool:
     return os.path.isfile(os.path.expanduser(name))  # noqa: PTH111, PTH113 - these never raise, whatever the text
 
 
-def _joined(table: pd.DataFrame, obs: pd.DataFrame, what: str) -> pd.DataFrame:
+def _joined(table: pd.DataFrame, obs: pd.DataFrame, what: str, kind: str) -> pd.DataFrame:
     if table.index.inferred_type == "integer":  # row numbers, left over from sorting or filtering
         table = table.reset_index(drop=True)
     if not are_real(table.index) and table.shape[1] > 1:
@@ -83,7 +94,7 @@ def _joined(table: pd.DataFrame, obs: pd.DataFrame, what: str) -> pd.DataFrame:
         first = table.iloc[:, 0]
         if matches[key] > (0 if are_real(obs.index) else len(obs) - 1) or (first.dtype.kind == "O" and first.is_unique):
             table = table.set_axis(as_names(table.iloc[:, key])).drop(columns=table.columns[key])
-    return table.iloc[positions(table.index, len(table), obs.index, what, "cell")].set_axis(obs.index)
+    return table.iloc[positions(table.index, len(table), obs.index, what, kind)].set_axis(obs.index)
 
 
 def gene_mask(selection: "GeneSelection | None", var: pd.DataFrame, what: str) -> npt.NDArray[np.bool_]:
