@@ -101,6 +101,19 @@ def test_verdicts(changes, expected):
     assert verdict(untouched | changes, untouched, None) == expected
 
 
+@pytest.mark.parametrize("copies", [1, 10])
+def test_a_loss_on_molecules_is_qualified_for_amplified_counts(copies):
+    counts = cg.simulate(40, 100, library_size=100, seed=0).X * copies
+    text = cg.evaluate(counts, lambda matrix: np.ones(matrix.shape), seed=0)["verdict"][2]
+    assert text.startswith("Harms: worse on held-out molecules")
+    assert ("reads rather than UMIs" in text) == (copies > 1)
+
+
+def test_the_truth_must_be_on_the_datas_scale(data):
+    with pytest.raises(cg.InputError, match="same scale"):
+        cg.evaluate(data.X.log1p(), never, truth=data.layers["truth"])
+
+
 @pytest.fixture
 def files(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -27,6 +27,8 @@ from cellgaps.options import resolve_seed, resolve_threads, whole_number
 from cellgaps.progress import progress_bar
 
 FEWEST_CELLS, FEWEST_GENES = 20, 10
+FEWEST_ONES = 0.25
+"""Ones were 38% to 70% of the non-zeros in four UMI datasets, and about 15% in two of reads."""
 
 Scores = dict[str, float]
 
@@ -77,7 +79,7 @@ def evaluate(
     if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
         raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
     logged, cells = is_logged(expression, scale), sample(matrix.shape[0], limit, generator(seed))
-    known = Known(expression, labels, time, truth, cells)
+    known = Known(expression, logged, labels, time, truth, cells)
     if len(cells) < matrix.shape[0]:
         matrix, obs = matrix[cells], obs.iloc[cells]
     annotations = anndata.AnnData(
@@ -105,7 +107,8 @@ def evaluate(
                         scores[scored].append(found)
                 results.clear()
                 advance(1)
-    return _table({name: _means(runs) for name, runs in scores.items()}, seconds, seed)
+    amplified = bool(np.mean(matrix.data == 1) < FEWEST_ONES)
+    return _table({name: _means(runs) for name, runs in scores.items()}, seconds, seed, amplified)
 
 
 def _numerical_libraries() -> ThreadpoolController:
@@ -127,11 +130,16 @@ def _workers(threads: int, libraries: ThreadpoolController) -> Iterator[ThreadPo
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _table(means: dict[str, dict[str, float | None]], seconds: dict[str, float], seed: int) -> pl.DataFrame:
-    verdicts = {UNTOUCHED: "The baseline.", AVERAGE: verdict(means[AVERAGE], means[UNTOUCHED], None)}
+def _table(
+    means: dict[str, dict[str, float | None]], seconds: dict[str, float], seed: int, amplified: bool
+) -> pl.DataFrame:
+    verdicts = {
+        UNTOUCHED: "The baseline.",
+        AVERAGE: verdict(means[AVERAGE], means[UNTOUCHED], None, amplified=amplified),
+    }
     rows = [
         {"imputer": name, **scores, "seconds": seconds[name], "seed": seed}
-        | {"verdict": verdicts.get(name) or verdict(scores, means[UNTOUCHED], means[AVERAGE])}
+        | {"verdict": verdicts.get(name) or verdict(scores, means[UNTOUCHED], means[AVERAGE], amplified=amplified)}
         for name, scores in means.items()
     ]
     return pl.DataFrame(rows, schema_overrides=dict.fromkeys(means[UNTOUCHED], pl.Float64))

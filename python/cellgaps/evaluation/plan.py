@@ -17,7 +17,7 @@ from cellgaps.metrics.differential import groups_of
 from cellgaps.metrics.embedding import components_of
 from cellgaps.metrics.fidelity import pcc, sse
 from cellgaps.metrics.markers import MarkerZeros
-from cellgaps.metrics.matrices import estimate_of, with_values
+from cellgaps.metrics.matrices import estimate_of, is_logged, with_values
 from cellgaps.metrics.scores import kendall_tau, pos
 from cellgaps.metrics.trajectory import pseudotime
 from cellgaps.metrics.trials import HeldOutMolecules, Masking, Shuffling, Trial, can_split, paper_scale
@@ -33,7 +33,7 @@ MOST_LABELS = 1000
 class Known:
     """What is known of the cells beyond their expression."""
 
-    def __init__(self, expression: Expression, labels: Any, time: Any, truth: Any, cells: Codes) -> None:
+    def __init__(self, expression: Expression, logged: bool, labels: Any, time: Any, truth: Any, cells: Codes) -> None:
         obs = expression.annotations.obs
         self.groups = self.stages = self.truth = None
         if labels is not None:
@@ -47,7 +47,10 @@ class Known:
             if self.stages.max() == 1:
                 raise InputError("time must have at least two different values")
         if truth is not None:
-            self.truth = estimate_of(_layer_or_data(truth, expression), "truth", expression).matrix[cells]
+            full = estimate_of(_layer_or_data(truth, expression), "truth", expression)
+            if logged and not is_logged(full, "auto"):
+                raise InputError("the data are logarithms and truth is not: give both on the same scale")
+            self.truth = full.matrix[cells]
 
 
 def _layer_or_data(truth: Any, expression: Expression) -> Any:

@@ -15,10 +15,13 @@ class Rule(NamedTuple):
     """The least difference that counts: absolute if higher is better, and a share of the error if not."""
 
 
+MOLECULES = Rule("molecule_mse", "held-out molecules", 0.02)
+AMPLIFIED = " Few counts are 1, as with reads rather than UMIs, and then held-out molecules favour no imputation."
+
 # Masked values and the deviance are left out: any imputer beats doing nothing on them, since a zero predicts nothing.
 RULES = (
     Rule("truth_rmse", "the true values", 0.02),
-    Rule("molecule_mse", "held-out molecules", 0.02),
+    MOLECULES,
     Rule("ari", "clustering", 0.03),
     Rule("pos", "ordering in time", 0.05),
 )
@@ -30,7 +33,7 @@ INVENTIONS = (
 HEADLINES = {(True, False): "Helps", (True, True): "Mixed", (False, True): "Harms", (False, False): "No clear effect"}
 
 
-def verdict(scores: Scores, untouched: Scores, average: Scores | None) -> str:
+def verdict(scores: Scores, untouched: Scores, average: Scores | None, *, amplified: bool = False) -> str:
     gains, losses = _compare(scores, untouched, RULES)
     invented = [
         phrase.format(value)
@@ -48,7 +51,7 @@ def verdict(scores: Scores, untouched: Scores, average: Scores | None) -> str:
     if average is not None:
         findings = _contrast(*_compare(scores, average, AGAINST_AVERAGE))
         text += f" Against a neighbour average: {'; '.join(findings) or 'about the same'}."
-    return text
+    return text + AMPLIFIED * (amplified and MOLECULES.subject in losses)
 
 
 def _compare(scores: Scores, other: Scores, rules: tuple[Rule, ...]) -> tuple[list[str], list[str]]:

@@ -66,6 +66,7 @@ def correlations(
     The first of `versions` decides which are drawn, and their order.
     """
     from scipy.cluster.hierarchy import leaves_list, linkage
+    from scipy.spatial.distance import pdist
 
     one_of("between", between, ("genes", "cells"))
     whole_number("count", count, 2, 5000)
@@ -77,7 +78,7 @@ def correlations(
     cells = sample(data.reference.matrix.shape[0], count, generator(seed))
     chosen = (log_normalized(matrix, data.logged, genes) for matrix in data.matrices.values())
     maps = [column_correlations(values if between == "genes" else values[cells].T.tocsr()) for values in chosen]
-    order = leaves_list(linkage(maps[0], "average"))
+    order = leaves_list(linkage(pdist(maps[0]), "average"))
     shades: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
     if between == "cells":  # all cells share the genes' means, so only a narrow range tells them apart
         shades = {"cmap": "viridis", "vmin": np.quantile(maps, 0.01), "vmax": 1}
