@@ -37,6 +37,12 @@ def test_the_overlap_is_reported_and_saved(fit, counts, caplog, tmp_path):
     np.testing.assert_allclose(projected.cell_mean, expected, atol=0.03)
 
 
+def test_a_result_in_rs_format_can_be_projected(fit, counts, tmp_path):
+    cg.write(fit, tmp_path / "from_r")
+    projected = cg.load(tmp_path / "from_r").project(counts[:20], transform=fit.transform, seed=0)
+    np.testing.assert_allclose(projected.cell_mean, fit.cell_mean[:20], atol=0.02)
+
+
 def test_arrays_are_matched_by_position(fit, counts):
     np.testing.assert_allclose(fit.project(counts.X[:20], seed=0).cell_mean, fit.cell_mean[:20], atol=0.02)
     with pytest.raises(cg.InputError, match="no names to match by"):

@@ -83,11 +83,9 @@ def project_genes(fit: "Factorization", data: Data, *, layer: str | None = None,
 
 
 def _refit(fit: "Factorization", expression: Expression, options: dict[str, Any], **held: Any) -> "Factorization":
-    defaults: dict[str, Any] = {
-        "n_iterations": DEFAULT_ITERATIONS,
-        "alpha": fit.settings.alpha,
-        "max_mass": fit.settings.max_mass,
-    }
+    defaults: dict[str, Any] = {"n_iterations": DEFAULT_ITERATIONS}
+    if np.isfinite(fit.settings.alpha).all():  # a result from R does not record its prior
+        defaults |= {"alpha": fit.settings.alpha, "max_mass": fit.settings.max_mass}
     return replace(cellgaps.factorize(expression, **defaults | options, **held), pattern_names=fit.pattern_names)
 
 

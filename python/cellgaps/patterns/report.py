@@ -125,7 +125,7 @@ def _gene_sets(fit: "Factorization", enriched: pl.DataFrame) -> list[str]:
     columns = ("pattern", "gene_set", "size", "fold", "q_value", pl.col("genes").list.head(8))
     return [
         page.paragraph(
-            f"{enriched['gene_set'].n_unique():,} sets were tested. The table has each pattern's best with q ≤ 0.05."
+            f"Sets tested: {enriched['gene_set'].n_unique():,}. The table has each pattern's best with q ≤ 0.05."
         ),
         page.picture(cellgaps.plot.enrichment(plotted), "The best gene sets of each pattern"),
         *([page.table(best.select(columns))] if len(best) else []),

@@ -12,7 +12,7 @@ from cellgaps.io.labels import CellValues, cell_values
 from cellgaps.io.names import some
 from cellgaps.patterns.weights import pattern_numbers
 from cellgaps.plot.base import colors, panels, plot
-from cellgaps.plot.text import all_short, short, width_of
+from cellgaps.plot.text import all_short, panel_title, width_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +29,7 @@ def pattern_weights(
 ) -> "Figure":
     """Box plots of the cell weights by group: a column of obs, or a value for each cell. Whiskers span 5% to 95%."""
     numbers, (codes, labels) = pattern_numbers(fit, patterns), grouping(fit, groups)
-    figure, each = panels(len(numbers), size=(2.4, 0.8 + 0.2 * len(labels)), sharey=True)
+    figure, each = panels(len(numbers), size=(2.4, 0.95 + 0.2 * len(labels)), sharey=True)
     figure.set_figwidth(figure.get_figwidth() + width_of(labels))
     members = [np.flatnonzero(codes == code) for code in range(len(labels))]
     for axes, number in zip(each, numbers, strict=True):
@@ -39,7 +39,7 @@ def pattern_weights(
             axes.barh(place, third - first, 0.7, left=first, color=color)
             axes.plot([median, median], [place - 0.35, place + 0.35], color="black", linewidth=1)
         axes.set_yticks(range(len(labels)), labels)
-        axes.set(title=short(fit.pattern_names[number]), ylim=(len(labels) - 0.5, -0.5), xlim=(0, None))
+        axes.set(title=panel_title(fit.pattern_names[number]), ylim=(len(labels) - 0.5, -0.5), xlim=(0, None))
     figure.supxlabel("cell weight", fontsize="medium")
     return figure
 
@@ -60,7 +60,7 @@ def pattern_embedding(
         rows = shown[np.argsort(fit.cell_mean[shown, number])]  # a rare programme's cells go on top
         x, y, weights = points[rows, 0], points[rows, 1], fit.cell_mean[rows, number]
         dots = axes.scatter(x, y, size, weights, cmap="viridis", vmin=0, linewidths=0, rasterized=True)
-        axes.set_title(short(fit.pattern_names[number]))
+        axes.set_title(panel_title(fit.pattern_names[number]))
         axes.set_axis_off()
         figure.colorbar(dots, shrink=0.6)
     return figure

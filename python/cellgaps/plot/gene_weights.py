@@ -16,7 +16,7 @@ from cellgaps.patterns.markers import Ranking
 from cellgaps.patterns.weights import pattern_numbers
 from cellgaps.plot.base import panels, plot
 from cellgaps.plot.cell_weights import grouping
-from cellgaps.plot.text import all_short, short, width_of
+from cellgaps.plot.text import all_short, panel_title, width_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -119,13 +119,13 @@ def enrichment(table: pl.DataFrame, *, n: int = 5, q_value: float = 0.05) -> "Fi
     n, line = whole_number("n", n, 1, 100), -np.log10(number("q_value", q_value, 1e-300, 1))
     parts = [part.sort("q_value", maintain_order=True).head(n) for part in table.partition_by("pattern")]
     width = 2.4 + width_of(label for part in parts for label in all_short(part["gene_set"]))
-    figure, each = panels(len(parts), columns=2, size=(width, 0.7 + 0.2 * len(parts[0])))
+    figure, each = panels(len(parts), columns=2, size=(width, 0.85 + 0.2 * len(parts[0])))
     for axes, part in zip(each, parts, strict=True):
         heights = -np.log10(part["q_value"].to_numpy().clip(1e-300))
         axes.barh(range(len(part)), heights, color=["C0" if height >= line else "0.75" for height in heights])
         axes.axvline(line, color="0.3", linestyle=":", linewidth=0.8)
         axes.set_yticks(range(len(part)), all_short(part["gene_set"]), fontsize="small")
-        axes.set(title=short(part["pattern"][0]), ylim=(len(part) - 0.5, -0.5), xlim=(0, None))
+        axes.set(title=panel_title(part["pattern"][0]), ylim=(len(part) - 0.5, -0.5), xlim=(0, None))
     figure.supxlabel("−log10 q", fontsize="medium")
     return figure
 

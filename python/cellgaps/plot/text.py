@@ -1,5 +1,6 @@
 """Names from the data, made fit to draw."""
 
+import textwrap
 from collections.abc import Iterable
 
 MAX_LENGTH = 40
@@ -8,6 +9,10 @@ MAX_LENGTH = 40
 def short(name: object) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     return text if len(text) <= MAX_LENGTH else text[: MAX_LENGTH - 3] + "..."
+
+
+def panel_title(name: object) -> str:
+    return textwrap.fill(short(name), MAX_LENGTH // 2)
 
 
 def all_short(names: Iterable[object]) -> list[str]:
