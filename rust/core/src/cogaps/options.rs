@@ -86,8 +86,9 @@ impl Schedule {
     pub fn new(options: &Options, n_genes: usize, n_cells: usize) -> Self {
         let suited = match options.sampler {
             Sampler::Queue => 1,
-            // A turn's set-up costs more as rows lengthen, while a narrow matrix mixes only by changing sides often.
-            Sampler::Blocks => (n_genes.min(n_cells).isqrt() as u64 / 4).clamp(4, 20),
+            // A turn's set-up costs more as rows lengthen and patterns multiply, while a narrow matrix mixes only by
+            // changing sides often.
+            Sampler::Blocks => ((n_genes.min(n_cells) * options.n_patterns.max(10) / 160).isqrt() as u64).clamp(4, 30),
         };
         let chosen = suited.min(options.n_iterations / Self::MIN_ROUNDS).max(1);
         Self { n_iterations: options.n_iterations, sweeps_per_turn: options.sweeps_per_turn.unwrap_or(chosen) }

@@ -9,8 +9,6 @@ use super::panel::{LINE, Panel};
 
 /// Terms summed at a time: few enough to stay in cache between tiles, and to keep single-precision sums accurate.
 const BATCH: usize = 512;
-/// Separate partial sums, which hide the latency of adding.
-const WAYS: usize = 4;
 
 /// Rows to sum over, each with a weight g for Σ g v vᵀ and a weight p for Σ p v.
 pub trait Terms: Copy {
@@ -60,9 +58,9 @@ impl<T: Terms> WithSimd for Kernel<'_, '_, T> {
             }
         }
         if let Sums::Both(gram, _) = self.sums {
-            // Tiles skip the lines above the diagonal.
-            for column in LINE..panel.width() {
-                for row in 0..column - column % LINE {
+            // Tiles skip the vectors above the diagonal.
+            for column in S::F32_LANES..panel.width() {
+                for row in 0..column - column % S::F32_LANES {
                     gram[row * panel.stride() + column] = gram[column * panel.stride() + row];
                 }
             }
@@ -78,9 +76,10 @@ struct Batch<'a, S, T> {
 }
 
 impl<S: Simd, T: Terms> Batch<'_, S, T> {
-    /// Visits (way, row, g, p). Weights are worked out a line at a time, so that reading them overlaps the sums.
+    /// Visits (way, row, g, p), with the ways in rotation: a partial sum for each hides the latency of adding. Weights
+    /// are worked out a line at a time, so that reading them overlaps the sums.
     #[inline(always)]
-    fn for_each(&self, mut visit: impl FnMut(usize, usize, f32, f32)) {
+    fn for_each<const WAYS: usize>(&self, mut visit: impl FnMut(usize, usize, f32, f32)) {
         let (lines, rest) = self.terms.rows()[self.span.clone()].as_chunks::<LINE>();
         for (line, rows) in lines.iter().enumerate() {
             let (g, p) = self.terms.weights::<LINE>(self.span.start + line * LINE);
@@ -109,8 +108,8 @@ impl<S: Simd, T: Terms> Batch<'_, S, T> {
         let (simd, values, stride) = (self.simd, self.panel.padded(), self.panel.stride());
         for lane in (0..self.panel.width()).step_by(S::F32_LANES) {
             let (vectors, per_row) = (cast_slice::<_, S::f32s>(&values[lane..]), stride / S::F32_LANES);
-            let mut sums = [simd.splat_f32s(0.0); WAYS];
-            self.for_each(
+            let mut sums = [simd.splat_f32s(0.0); 4];
+            self.for_each::<4>(
                 #[inline(always)]
                 |way, row, g, p| {
                     let weight = gram_row.map_or(p, |pattern| g * values[row * stride + pattern]);
@@ -137,15 +136,24 @@ impl<S: Simd, T: Terms> Batch<'_, S, T> {
                 _ => self.add_diagonals::<9>(ring, gram, vector),
             };
         }
-        for lane in (0..width).step_by(S::F32_LANES) {
-            // Twelve rows' sums fit in AVX2's registers.
-            for first in (lane - lane % LINE..width).step_by(12) {
-                match width - first {
-                    ..=4 => self.add_tile::<4>(first, lane, gram, vector),
-                    5..=8 => self.add_tile::<8>(first, lane, gram, vector),
-                    _ => self.add_tile::<12>(first, lane, gram, vector),
+        // The largest tiles that fit in the registers, with a row for Σ p v and one for v itself.
+        let is_roomy = S::REGISTER_COUNT >= 32;
+        let (widest, mut first) = (if is_roomy { 3 } else { 2 }, 0);
+        while first < width {
+            let height = if width - first > 4 && (is_roomy || first + 8 <= S::F32_LANES) { 8 } else { 4 };
+            let n_vectors = width.min(first + height).div_ceil(S::F32_LANES);
+            for start in (0..n_vectors).step_by(widest) {
+                let corner = (first, start * S::F32_LANES);
+                match (height, widest.min(n_vectors - start)) {
+                    (4, 1) => self.add_tile::<4, 1>(corner, gram, vector),
+                    (4, 2) => self.add_tile::<4, 2>(corner, gram, vector),
+                    (4, _) => self.add_tile::<4, 3>(corner, gram, vector),
+                    (_, 1) => self.add_tile::<8, 1>(corner, gram, vector),
+                    (_, 2) => self.add_tile::<8, 2>(corner, gram, vector),
+                    (_, _) => self.add_tile::<8, 3>(corner, gram, vector),
                 }
             }
+            first += height;
         }
     }
 
@@ -154,13 +162,12 @@ impl<S: Simd, T: Terms> Batch<'_, S, T> {
     #[inline(always)]
     fn add_diagonals<const COUNT: usize>(&self, ring: usize, gram: &mut [f32], vector: &mut [f32]) {
         let (simd, width, lines) = (self.simd, self.panel.width(), self.panel.padded().as_chunks::<LINE>().0);
-        let load = |line: &[f32]| bytemuck::pod_read_unaligned::<S::f32s>(cast_slice(&line[..S::F32_LANES]));
-        let past_ring = load(&[[0.0; LINE], [1.0; LINE]].as_flattened()[LINE - ring..]);
+        let past_ring = load::<S>(&[[0.0; LINE], [1.0; LINE]].as_flattened()[LINE - ring..]);
         let (mut diagonals, mut sum) = ([simd.splat_f32s(0.0); COUNT], simd.splat_f32s(0.0));
-        self.for_each(
+        self.for_each::<2>(
             #[inline(always)]
             |_, row, g, p| {
-                let v = load(&lines[row]);
+                let v = load::<S>(&lines[row]);
                 sum = simd.mul_add_e_f32s(v, simd.splat_f32s(p), sum);
                 // A ring shorter than the vector is closed by repeating its start after its end.
                 let repeated = simd.mul_add_e_f32s(simd.rotate_right_f32s(v, ring), past_ring, v);
@@ -185,34 +192,56 @@ impl<S: Simd, T: Terms> Batch<'_, S, T> {
         }
     }
 
-    /// Up to `HEIGHT` rows of the Gram matrix from `first` on, in the one vector of columns that starts at `lane`.
-    /// The tile on the diagonal also adds those columns of Σ p v.
+    /// `HEIGHT` rows by `WIDTH` vectors of the Gram matrix, from a (row, column) on. The tiles of the last rows span
+    /// every column, so they also add Σ p v.
     #[inline(always)]
-    fn add_tile<const HEIGHT: usize>(&self, first: usize, lane: usize, gram: &mut [f32], vector: &mut [f32]) {
+    fn add_tile<const HEIGHT: usize, const WIDTH: usize>(
+        &self,
+        (first, column): (usize, usize),
+        gram: &mut [f32],
+        vector: &mut [f32],
+    ) {
         let (simd, values, stride) = (self.simd, self.panel.padded(), self.panel.stride());
-        let (vectors, per_row) = (cast_slice::<_, S::f32s>(&values[lane..]), stride / S::F32_LANES);
-        let (mut sums, mut sum) = ([simd.splat_f32s(0.0); HEIGHT], simd.splat_f32s(0.0));
-        self.for_each(
+        assert!(
+            first < stride && HEIGHT <= stride - first && column < stride && WIDTH * S::F32_LANES <= stride - column
+        );
+        let (mut tile, mut sums) = ([[simd.splat_f32s(0.0); WIDTH]; HEIGHT], [simd.splat_f32s(0.0); WIDTH]);
+        self.for_each::<1>(
             #[inline(always)]
             |_, row, g, p| {
-                let v = vectors[row * per_row];
-                sum = simd.mul_add_e_f32s(v, simd.splat_f32s(p), sum);
-                let weighted = simd.mul_f32s(v, simd.splat_f32s(g));
-                let scales = &values[row * stride + first..][..HEIGHT];
-                for i in 0..HEIGHT {
-                    sums[i] = simd.mul_add_e_f32s(weighted, simd.splat_f32s(scales[i]), sums[i]);
+                let v = &values[row * stride..][..stride];
+                let mut weighted = sums;
+                for j in 0..WIDTH {
+                    let part = load::<S>(&v[column..][..WIDTH * S::F32_LANES][j * S::F32_LANES..]);
+                    sums[j] = simd.mul_add_e_f32s(part, simd.splat_f32s(p), sums[j]);
+                    weighted[j] = simd.mul_f32s(part, simd.splat_f32s(g));
+                }
+                for (tile_row, &scale) in tile.iter_mut().zip(&v[first..][..HEIGHT]) {
+                    for j in 0..WIDTH {
+                        tile_row[j] = simd.mul_add_e_f32s(weighted[j], simd.splat_f32s(scale), tile_row[j]);
+                    }
                 }
             },
         );
-        if first == lane - lane % LINE {
-            self.add_to(&mut vector[lane..], sum);
-        }
-        for (i, sum) in sums.into_iter().enumerate() {
-            if first + i < self.panel.width() {
-                self.add_to(&mut gram[(first + i) * stride + lane..], sum);
+        // Indexing the sums themselves, as below, would keep them out of registers above.
+        let (tile, sums) = std::hint::black_box((tile, sums));
+        for j in 0..WIDTH {
+            let column = column + j * S::F32_LANES;
+            for (i, tile_row) in tile.iter().enumerate() {
+                if first + i < self.panel.width() {
+                    self.add_to(&mut gram[(first + i) * stride + column..], tile_row[j]);
+                }
+            }
+            if first + HEIGHT >= self.panel.width() {
+                self.add_to(&mut vector[column..], sums[j]);
             }
         }
     }
+}
+
+#[inline(always)]
+fn load<S: Simd>(values: &[f32]) -> S::f32s {
+    bytemuck::pod_read_unaligned(cast_slice(&values[..S::F32_LANES]))
 }
 
 #[cfg(test)]
