@@ -13,10 +13,10 @@ from measure import in_fresh_process, measured
 import cellgaps as cg
 
 
-def measure(path: Path, n_cells: int | None, k: int, n_iterations: int) -> str:
+def measure(path: Path, k: int, n_iterations: int) -> str:
     warnings.simplefilter("ignore", cg.ConvergenceWarning)
     cg.factorize(np.ones((2, 2)), 1, n_iterations=20)  # imports
-    matrix = cg.read(path).X[:n_cells].copy() if n_cells else cg.read(path).X
+    matrix = cg.read(path).X
     budget_mb = (3 * 8 * matrix.nnz + 100 * k * sum(matrix.shape)) / 1e6
     with measured() as cost:
         fit = cg.factorize(matrix, k, n_iterations=n_iterations, seed=0)
@@ -29,14 +29,13 @@ def measure(path: Path, n_cells: int | None, k: int, n_iterations: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("path", type=Path)
-    parser.add_argument("--cells", type=int, nargs="+", default=[None], help="use only the first so many")
+    parser.add_argument("paths", type=Path, nargs="+")
     parser.add_argument("-k", type=int, nargs="+", default=[10])
     parser.add_argument("-n", "--n-iterations", type=int, default=200)
     arguments = parser.parse_args()
-    for n_cells in arguments.cells:
+    for path in arguments.paths:
         for k in arguments.k:
-            print(in_fresh_process(measure, arguments.path, n_cells, k, arguments.n_iterations), flush=True)
+            print(in_fresh_process(measure, path, k, arguments.n_iterations), flush=True)
 
 
 if __name__ == "__main__":
