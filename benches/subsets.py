@@ -28,7 +28,7 @@ def compare(data: anndata.AnnData, genes: np.ndarray | None, k: int, n_subsets: 
         print(
             f"{name}: similarity lowest {alike.min():.3f}, median {np.median(alike):.3f};"
             f" chi-square x{other.chi_square / whole.chi_square:.4f}; mean SD x{gene_sd:.2f} (genes), x{cell_sd:.2f}"
-            f" (cells); converged {other.diagnostics.converged}",
+            f" (cells). {other.diagnostics.verdict}",
             flush=True,
         )
 
@@ -36,7 +36,7 @@ def compare(data: anndata.AnnData, genes: np.ndarray | None, k: int, n_subsets: 
 def most_variable(data: anndata.AnnData, count: int) -> np.ndarray:
     logged = data.X.multiply(1e4 / data.X.sum(axis=1)).log1p()
     variances = np.ravel(logged.power(2).mean(axis=0)) - np.ravel(logged.mean(axis=0)) ** 2
-    return variances >= np.sort(variances)[-count]
+    return np.asarray(variances >= np.sort(variances)[-count])
 
 
 def main() -> None:

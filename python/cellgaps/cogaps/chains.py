@@ -98,9 +98,9 @@ class Runner:
         while not running.is_finished:
             running.advance(job, INTERVAL_SECONDS / 10)
             self._save_if_due()
-        self._keep(chain.name, result := _result(running, job))
+        self._keep(chain.name, result := _result(running, chain.problem, job))
         self._running = None
-        return _posterior(result, chain.seed)
+        return _posterior(result, chain)
 
     def _tasks(self, workers: Workers, chains: Iterable[Chain], advance: Advance) -> Iterator[Task[Posterior]]:
         problem, shared = None, None
@@ -121,7 +121,7 @@ class Runner:
             counted = sweeps_done
             self._keep(chain.name, arrays)
             self._save_if_due()
-        return _posterior(arrays, chain.seed)
+        return _posterior(arrays, chain)
 
     def _is_finished(self, chain: Chain) -> bool:
         return chain.name in self._kept and "state" not in self._kept[chain.name]
@@ -130,7 +130,7 @@ class Runner:
         if not self._is_finished(chain):
             return None
         advance(2 * chain.settings.n_iterations)
-        return _posterior(self._kept[chain.name], chain.seed)
+        return _posterior(self._kept[chain.name], chain)
 
     def _keep(self, name: str, arrays: _Arrays) -> None:
         if self._file:
@@ -195,12 +195,14 @@ def _run_leg(
 ) -> tuple[int, _Arrays]:
     chain = _start(problem, settings, seed, state, job)
     chain.advance(job, seconds)
-    return chain.sweeps_done, _result(chain, job) if chain.is_finished else {"state": chain.store()}
+    return chain.sweeps_done, _result(chain, problem, job) if chain.is_finished else {"state": chain.store()}
 
 
-def _result(chain: _native.Chain, job: _native.Job) -> _Arrays:
+def _result(chain: _native.Chain, problem: Problem, job: _native.Job) -> _Arrays:
     """Plain arrays suit a checkpoint, and also a forked worker, in which Polars may hang."""
     fields: dict[str, Any] = chain.fit(job) | {"sweeps_per_turn": chain.sweeps_per_turn}
+    for name in _fixed_fields(problem):  # many parts of one problem would each return a copy
+        del fields[name]
     snapshots = fields.pop("snapshots")
     fields |= {name: [at[place] for at in snapshots] for place, name in enumerate(_SNAPSHOT_FIELDS)}
     fields["mean_queue_length"] = np.array(fields["mean_queue_length"], np.float64)
@@ -208,12 +210,19 @@ def _result(chain: _native.Chain, job: _native.Job) -> _Arrays:
     return {name: np.asarray(value) for name, value in fields.items()}
 
 
-def _posterior(result: _Arrays, seed: int) -> Posterior:
+def _posterior(result: _Arrays, chain: Chain) -> Posterior:
     fields: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in result.items()}
-    iterations, genes, cells = map(fields.pop, _SNAPSHOT_FIELDS)
+    sweeps_per_turn, iterations, genes, cells = map(fields.pop, ("sweeps_per_turn", *_SNAPSHOT_FIELDS))
     fields["snapshots"] = zip(iterations.tolist(), genes, cells, strict=True)
     fields["mean_queue_length"] = [
         None if np.isnan(length) else length for length in result["mean_queue_length"].tolist()
     ]
     fields["trace"] = fields["trace"].tolist()
-    return Posterior.from_native(fields, seed, fields.pop("sweeps_per_turn"))
+    return Posterior.from_native(fields | _fixed_fields(chain.problem), chain.seed, sweeps_per_turn)
+
+
+def _fixed_fields(problem: Problem) -> _Arrays:
+    for side, factor in (("gene", problem.fixed_genes), ("cell", problem.fixed_cells)):
+        if factor is not None:
+            return {f"{side}_mean": factor, f"{side}_sd": np.zeros(factor.shape, np.float32)}
+    return {}

@@ -68,6 +68,9 @@ def fit_in_parts(
 
     Returns the posterior of the whole, and those of the parts.
     """
+    # Every part carries the whole fixed factor, so it should have at least as much data.
+    n_fixed = problem.matrix.shape[side == "cells"] * settings.n_patterns
+    n_parts = min(n_parts, max(problem.matrix.nnz // n_fixed, 1))
     parts, fits = deal(problem, side, n_parts, runner.seed), list[Posterior]()
     chains = (
         Chain(f"{name}_{index}", part_of(problem, side, members), settings, _seed(seed, index))
