@@ -12,6 +12,7 @@ from .io.write import write as write
 from .patterns.choice import PatternChoice as PatternChoice
 from .patterns.sweep import choose_n_patterns as choose_n_patterns
 from .sclrtc.api import impute as impute
+from .sclrtc.api import impute_to_file as impute_to_file
 from .sclrtc.result import Imputation as Imputation
 from .simulation.api import simulate as simulate
 from .simulation.api import simulate_to_file as simulate_to_file

@@ -9,15 +9,21 @@ from cellgaps.cli.arguments import add_input, add_running, given, read_input, ru
 
 OPTIONS = (
     *("preset", "scale", "batch_key", "genes", "checkpoint"),
-    *("k", "p", "neighbors", "min_detection", "shrinkage", "tucker_threshold", "replace_observed", "smoothing"),
-    *("alpha", "solver", "rho", "tolerance", "max_steps"),
+    *("k", "p", "neighbors", "min_detection", "min_chance", "shrinkage", "tucker_threshold", "replace_observed"),
+    *("smoothing", "alpha", "solver", "rho", "tolerance", "max_steps"),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help=".h5ad; or just the matrix as .csv, .tsv, .parquet or .mtx")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        help=".h5ad or .zarr; or just the matrix: .csv, .tsv, .parquet, .mtx",
+    )
     add(
         "--preset",
         choices=("default", "paper", "denoise"),
@@ -34,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-p", type=int, help="matrices in a tensor")
     add("--neighbors", choices=("components", "correlation"), help="how a tensor's cells are chosen")
     add("--min-detection", type=float, metavar="RATE", help="fill a gene only where this share of neighbours has it")
-    add("--shrinkage", type=float, metavar="POWER", help="how far estimates fall with the detection rate; 0 is not")
+    add("--min-chance", type=float, metavar="CHANCE", help="fill a zero only where it is this likely to be a dropout")
+    add("--shrinkage", type=float, metavar="POWER", help="how steeply that chance falls with the detection rate")
     add("--tucker-threshold", type=float, metavar="SHARE", help="denoise before completing; 0 does not")
     add("--replace-observed", action=argparse.BooleanOptionalAction, help="replace measured values by estimates")
     add("--smoothing", type=float, metavar="SHARE", help="the Tucker threshold of those estimates")
@@ -46,7 +53,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cellgaps.errors import InputError
     from cellgaps.io.write import check_write
 
     options = given(arguments, *OPTIONS) | running_options(arguments)
@@ -57,8 +63,5 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     side_files += map(Path, arguments.genes or ())
     output = check_write(arguments.output, arguments.input, *side_files)
-    if arguments.checkpoint and arguments.checkpoint.expanduser().resolve() == output.resolve():
-        raise InputError("the output and the checkpoint must be different files")
-    result = cellgaps.impute(read_input(arguments), **options)
-    result.save(output)
-    logging.getLogger("cellgaps").info("filled %s zeros; wrote %s", f"{result.cells['filled'].sum():,}", output)
+    cells = cellgaps.impute_to_file(read_input(arguments), output, **options)
+    logging.getLogger("cellgaps").info("filled %s zeros; wrote %s", f"{cells['filled'].sum():,}", output)

@@ -1,35 +1,21 @@
-"""`cellgaps.impute`."""
+"""`cellgaps.impute` and `cellgaps.impute_to_file`."""
 
-import logging
-import os
-import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
-import pandas as pd
+import polars as pl
 
-from cellgaps import _native
-from cellgaps.checkpoint import Checkpoint, State, fingerprint
-from cellgaps.errors import ConvergenceWarning, InputError
-from cellgaps.inputs import Data, as_expression, to_native
-from cellgaps.io.labels import CellValues, GeneSelection, cell_values, gene_mask
-from cellgaps.io.output import check_output
-from cellgaps.options import receiver_of_key, resolve_seed, resolve_threads
-from cellgaps.progress import progress_bar
-from cellgaps.sclrtc.problem import Problem, find_all_members, split_batches, to_logged
-from cellgaps.sclrtc.result import Imputation, cell_table
-from cellgaps.sclrtc.rows import Rows
-from cellgaps.sclrtc.scale import Scale, log_base
-from cellgaps.sclrtc.settings import Neighbors, Preset, Solver, resolve_settings
-
-log = logging.getLogger("cellgaps")
-
-CELLS_PER_THREAD = 64
-"""In one block of results. Threads wait for one another at the end of each."""
+from cellgaps.errors import InputError
+from cellgaps.inputs import Data
+from cellgaps.io.files import FilePath, as_path, suffix_of
+from cellgaps.io.labels import CellValues, GeneSelection
+from cellgaps.io.write import check_write
+from cellgaps.options import receiver_of_key
+from cellgaps.sclrtc.result import ANNOTATED, Imputation
+from cellgaps.sclrtc.run import Run
+from cellgaps.sclrtc.scale import Scale
+from cellgaps.sclrtc.settings import Neighbors, Preset, Solver
+from cellgaps.sclrtc.stream import stream
 
 
 def impute(
@@ -45,6 +31,7 @@ def impute(
     p: int | None = None,
     neighbors: Neighbors | None = None,
     min_detection: float | None = None,
+    min_chance: float | None = None,
     shrinkage: float | None = None,
     tucker_threshold: float | None = None,
     replace_observed: bool | None = None,
@@ -54,18 +41,69 @@ def impute(
     rho: float | None = None,
     tolerance: float | None = None,
     max_steps: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: FilePath | None = None,
     seed: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Imputation:
-    """Fills dropouts, by completing for each cell a low-rank tensor of the cells that resemble it."""
-    settings = resolve_settings(
-        preset,
+    """Fills dropouts, by completing for each cell a low-rank tensor of the cells that resemble it.
+
+    Args:
+        data: A path, AnnData, array, sparse matrix or frame, with cells in rows. It is not changed.
+        preset: "default" fills likely dropouts and leaves observed values alone. "paper" is scLRTC as published,
+            which fills nearly every zero. "denoise" also replaces observed values, for plots and embeddings.
+        scale: Whether the values are "linear" (counts, TPM) or "log" (log1p). "auto" tells from the values.
+        layer: A layer to read in place of X, or "raw".
+        batch_key: A column of obs, or a label for each cell. No value then passes from one batch to another.
+        genes: Change only these: names, a mask, a file of names or a column of var. All genes still inform the fit.
+        key_added: Also writes into the AnnData `layers[key]`, `layers[key + "_filled"]`, `uns[key]`, and the obs
+            columns `key + "_filled"`, `key + "_steps"` and `key + "_converged"`.
+        k: The cells in each matrix of a tensor (6). This and the options down to `max_steps` each change one
+            setting of the preset; the values in brackets are the default preset's.
+        p: The matrices in a tensor (5).
+        neighbors: Nearest in principal "components" of size-normalised data, or by the paper's "correlation".
+        min_detection: Fill a gene only where this weighted share of the neighbours has it (0.08).
+        min_chance: Fill a zero only where its chance of being a dropout reaches this (0.03).
+        shrinkage: How steeply that chance, which multiplies the estimate, falls with the share (2.25). 0 makes it 1.
+        tucker_threshold: Before completing, drop Tucker components under this share of the strongest (0: none).
+        replace_observed: Replace observed values by their estimates too (False).
+        smoothing: With `replace_observed`, drop the completed tensor's components under this share.
+        alpha: The weights of the gene, K and P modes (1, 0.01, 0.002).
+        solver: "reweighted" least squares or the paper's "admm". Both reach the same optimum.
+        rho: ADMM's first penalty, for a tensor of log2(x + 1). By default, 2 over the tensor's norm.
+        tolerance: Stop once both relative residuals are this small.
+        max_steps: The most steps for one cell (500). A `ConvergenceWarning` counts the cells that need more.
+        checkpoint: A file to resume from and write to. Finished cells are kept beside it, in NAME.cells.
+        seed: The same seed gives the same bits for any number of threads. Without one, it is drawn and recorded.
+        threads: By default, the cores that this process may use.
+        progress: Whether to draw a bar. By default, in a terminal or a notebook.
+
+    Examples:
+        >>> import cellgaps as cg
+        >>> data = cg.simulate(100, 200, seed=0)
+        >>> result = cg.impute(data, seed=0)
+        >>> result.matrix.nnz == data.X.nnz + result.cells["filled"].sum()
+        True
+    """
+    target = receiver_of_key(data, key_added, layer)
+    if key_added is not None and layer in (key_added, f"{key_added}_filled"):
+        raise InputError(f"key_added={key_added!r} would overwrite the input, layer {layer!r}")
+    run = Run(
+        data,
+        preset=preset,
+        scale=scale,
+        layer=layer,
+        batch_key=batch_key,
+        genes=genes,
+        checkpoint=checkpoint,
+        seed=seed,
+        threads=threads,
+        progress=progress,
         k=k,
         p=p,
         neighbors=neighbors,
         min_detection=min_detection,
+        min_chance=min_chance,
         shrinkage=shrinkage,
         tucker_threshold=tucker_threshold,
         replace_observed=replace_observed,
@@ -76,75 +114,31 @@ def impute(
         tolerance=tolerance,
         max_steps=max_steps,
     )
-    drawn, threads = resolve_seed(seed), resolve_threads(threads)
-    target = receiver_of_key(data, key_added, layer)
-    if key_added is not None and layer in (key_added, f"{key_added}_filled"):
-        raise InputError(f"key_added={key_added!r} would overwrite the input, layer {layer!r}")
-    expression = as_expression(data, layer=layer)
-    matrix, annotations = expression.matrix, expression.annotations
-    wanted = gene_mask(genes, annotations.var, "genes")
-    labels = np.zeros(matrix.shape[0]) if batch_key is None else cell_values(batch_key, annotations.obs, "batch_key")
-    codes = pd.factorize(labels)[0]
-    base = log_base(expression, scale)
-    options = {"preset": preset, "scale": "linear" if base is None else "log", "log_base": base} | asdict(settings)
-    options["alpha"] = list(settings.alpha)
-    if scale == "auto":
-        log.info("taking the values as %s", "linear" if base is None else "logarithms (--scale overrides this)")
-
-    store = stored = None
-    if checkpoint is not None:
-        inputs = {
-            "data": fingerprint(np.array(matrix.shape), matrix.indptr, matrix.indices, matrix.data),
-            "batches": fingerprint(codes),
-            "genes": fingerprint(wanted),
-        }
-        store = Checkpoint(check_output(checkpoint, expression.source), job="impute", data=inputs, options=options)
-        stored = store.read()
-    if stored and seed is not None and drawn != stored["seed"]:
-        raise InputError(f"{checkpoint} was made with seed={stored['seed']}, not {seed}")
-    seed = int(stored["seed"]) if stored else drawn
-
-    batches = split_batches(matrix, codes)
-    logged, sizes = to_logged(matrix, batches, base, settings)
-    if stored:
-        members, weights = stored["members"], stored["weights"]
-    else:
-        with progress_bar(progress, "neighbours", 2 * sum(map(len, batches)), "step") as advance:
-            members, weights = find_all_members(_native.Job(threads, advance), logged, batches, settings, seed)
-    problem = Problem(to_native(logged), to_native(matrix).values, sizes, members, weights, wanted, base, settings)
-    rows = _complete(problem, Rows(stored), store, seed, threads, progress)
-
-    imputed = rows.to_matrix(matrix, problem.measured)
-    cells = cell_table(list(expression.cell_names), rows["filled"], imputed.indptr, rows["steps"], rows["converged"])
-    kept = expression.to_anndata(layers=True)
-    result = Imputation(imputed, cells, options | {"seed": seed}, rows["filled"], kept, expression.source)
+    result = run.in_memory()
     if target is not None and key_added is not None:
-        target.layers[key_added] = imputed.copy()
+        target.layers[key_added] = result.matrix.copy()
         result.record(target, key_added)
-    if unsettled := np.count_nonzero(~rows["converged"]):
-        problem_text = f"{unsettled:,} of {len(rows):,} cells did not converge in {settings.max_steps:,} steps"
-        warnings.warn(f"{problem_text}: raise max_steps, or see `cells`", ConvergenceWarning, stacklevel=2)
+    run.warn_of_unsettled(result.cells)
     return result
 
 
-def _complete(
-    problem: Problem, rows: Rows, store: Checkpoint | None, seed: int, threads: int, progress: bool | None
-) -> Rows:
-    """Adds the cells that `rows` still lacks."""
+def impute_to_file(data: Data, path: FilePath, **options: Any) -> pl.DataFrame:
+    """Writes what `impute(data, **options).save(path)` would, and returns the table of cells.
 
-    def state() -> State:
-        return rows.state() | {"seed": np.array(seed), "members": problem.members, "weights": problem.weights}
-
-    def receive(*block: npt.NDArray[Any]) -> None:  # called from another thread, where no signal can cut it short
-        rows.append(*block)
-        if store and store.is_due():
-            store.write(state())
-
-    n_cells = len(problem.sizes)
-    with (
-        store.written_on_exit(state) if store else nullcontext(),
-        progress_bar(progress, "imputing", n_cells, "cell", done=len(rows)) as advance,
+    An .h5ad or .zarr output is written in blocks as they are computed, so it need not fit in memory.
+    """
+    path = check_write(path)
+    if (checkpoint := options.get("checkpoint")) is not None and as_path(checkpoint).resolve().is_relative_to(
+        path.resolve()
     ):
-        job = _native.Job(threads, advance)
-        _native.impute_cells(job, problem, len(rows), n_cells, CELLS_PER_THREAD * threads, receive)
-    return rows
+        raise InputError("the output and the checkpoint must be different files")
+    run = Run(data, **options)
+    check_write(path, run.expression.source)
+    if suffix_of(path) in ANNOTATED:
+        cells = stream(run, path)
+    else:
+        result = run.in_memory()
+        result.save(path)
+        cells = result.cells
+    run.warn_of_unsettled(cells)
+    return cells

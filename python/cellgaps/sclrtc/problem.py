@@ -1,36 +1,55 @@
-"""Prepares all that the core needs in order to impute any range of cells."""
+"""All that the core needs in order to impute cells, and how it is prepared."""
 
-import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
 from cellgaps import _native
-from cellgaps.inputs import Matrix, NativeCsr
-from cellgaps.sclrtc.neighbors import Members, Weights, find_members
+from cellgaps.inputs import Matrix, NativeCsr, to_native
+from cellgaps.progress import Advance
+from cellgaps.sclrtc.neighbors import Floats, Members, find_members
 from cellgaps.sclrtc.settings import Settings
 
 Batch: TypeAlias = npt.NDArray[np.intp]
 
 RARE = 3
 """The paper sets aside the genes that are seen in this many cells or fewer."""
-NEGLIGIBLE = 1e-6
-"""Logged values under this, such as the 1e-45 of some FPKM tables, are kept but tell a tensor nothing."""
 
 
 class Problem(NamedTuple):
-    """The Rust `Imputer` describes each field."""
+    """The Rust `Imputer` describes each field. The cells to impute are the first `len(sizes)` rows of `logged`."""
 
     logged: NativeCsr
-    measured: npt.NDArray[np.float32]
-    sizes: npt.NDArray[np.float32]
+    limits: Floats
+    measured: Floats
+    sizes: Floats
     members: Members
-    weights: Weights
+    weights: Floats
     wanted: npt.NDArray[np.bool_]
     log_base: float | None
     settings: Settings
+
+    def part(self, start: int, stop: int) -> Self:
+        """The problem of a range of cells alone. It holds their rows and their neighbours', and no others."""
+        offsets, columns, values, n_genes = self.logged
+        members = self.members[start:stop]
+        is_inside = (start <= members) & (members < stop)
+        is_outside = ~is_inside & (members != _native.ABSENT)
+        outside, places = np.unique(members[is_outside], return_inverse=True)
+        rows = np.concatenate([np.arange(start, stop), outside])
+        renumbered = np.where(is_inside, members - np.uint32(start), members)
+        renumbered[is_outside] = stop - start + places
+        whole = sp.csr_matrix((values, columns.view(np.int32), offsets.view(np.int64)), (len(self.limits), n_genes))
+        return self._replace(
+            logged=to_native(whole[rows]),
+            limits=self.limits[rows],
+            measured=self.measured[offsets[start] : offsets[stop]],
+            sizes=self.sizes[start:stop],
+            members=renumbered,
+            weights=self.weights[start:stop],
+        )
 
 
 def split_batches(matrix: Matrix, codes: npt.NDArray[np.intp]) -> list[Batch]:
@@ -41,43 +60,42 @@ def split_batches(matrix: Matrix, codes: npt.NDArray[np.intp]) -> list[Batch]:
 
 
 def to_logged(
-    matrix: Matrix, batches: list[Batch], log_base: float | None, settings: Settings
-) -> tuple[Matrix, npt.NDArray[np.float32]]:
-    """ln(1 + x / size) for every entry, and each cell's size. Nothing here depends on another batch."""
-    values = np.array(matrix.data, np.float32)
-    if log_base is not None:
-        np.expm1(np.multiply(values, math.log(log_base), out=values), out=values)
-    logged = sp.csr_matrix((values, matrix.indices, matrix.indptr), shape=matrix.shape)
-    sizes = np.ones(matrix.shape[0], np.float32)
-    if settings.neighbors == "correlation":
-        for cells in batches:
-            entries = _entries(matrix, cells)
-            genes = matrix.indices[entries]
-            values[entries] *= (np.bincount(genes) > RARE)[genes]
-    else:
-        totals = np.asarray(logged @ np.ones(matrix.shape[1]))
+    measured: NativeCsr, batches: list[Batch], log_base: float | None, settings: Settings, threads: int
+) -> tuple[Matrix, Floats, Floats]:
+    """ln(1 + x / size) for every entry, then each cell's detection limit and size. No batch depends on another."""
+    job, n_cells = _native.Job(threads, lambda _: None), len(measured.offsets) - 1
+    sizes = np.ones(n_cells, np.float32)
+    if settings.neighbors == "components":
+        totals = _native.cell_totals(job, measured, log_base)
         for cells in batches:
             sizes[cells] = np.clip(totals[cells] / max(np.median(totals[cells]), 1e-45), 1e-6, 1e6)
-        with np.errstate(over="ignore"):
-            np.minimum(values / np.repeat(sizes, np.diff(matrix.indptr)), np.finfo(np.float32).max, out=values)
-    np.log1p(values, out=values)
-    values[values < NEGLIGIBLE] = 0
-    return logged, sizes
+    values, limits = _native.to_logged(job, measured, log_base, sizes)
+    if settings.replace_observed:  # one limit for all, lest the depth of sequencing show in an embedding
+        for cells in batches:
+            limits[cells] = np.median(limits[cells])
+    if settings.neighbors == "correlation":
+        for cells in batches:
+            entries = _entries(measured.offsets.view(np.int64), cells)
+            genes = measured.columns[entries]
+            values[entries] *= (np.bincount(genes) > RARE)[genes]
+    structure = measured.columns.view(np.int32), measured.offsets.view(np.int64)
+    return sp.csr_matrix((values, *structure), (n_cells, measured.n_columns)), limits, sizes
 
 
 def find_all_members(
-    job: _native.Job, logged: Matrix, batches: list[Batch], settings: Settings, seed: int
-) -> tuple[Members, Weights]:
+    logged: Matrix, batches: list[Batch], settings: Settings, seed: int, threads: int, advance: Advance
+) -> tuple[Members, Floats]:
+    if len(batches[0]) == logged.shape[0]:
+        return find_members(logged, settings, seed, threads, advance)
     members = np.full((logged.shape[0], settings.k * settings.p), _native.ABSENT, np.uint32)
     weights = np.zeros(members.shape, np.float32)
     for cells in batches:
-        batch = logged if len(cells) == logged.shape[0] else logged[cells]
-        within, weights[cells] = find_members(job, batch, settings, seed)
-        members[cells] = np.append(cells, _native.ABSENT)[np.minimum(within, len(cells))]
+        within, weights[cells] = find_members(logged[cells], settings, seed, threads, advance)
+        members[cells] = np.append(cells, _native.ABSENT).astype(np.uint32)[np.minimum(within, len(cells))]
     return members, weights
 
 
-def _entries(matrix: Matrix, cells: Batch) -> npt.NDArray[Any]:
-    """Where the entries of some cells lie in `matrix.data`."""
-    starts, lengths = matrix.indptr[cells], matrix.indptr[cells + 1] - matrix.indptr[cells]
+def _entries(offsets: npt.NDArray[np.int64], cells: Batch) -> npt.NDArray[np.int64]:
+    """Where the entries of some cells lie among all of them."""
+    starts, lengths = offsets[cells], offsets[cells + 1] - offsets[cells]
     return np.asarray(np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths))

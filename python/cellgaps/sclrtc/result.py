@@ -1,10 +1,8 @@
 """The result of `impute`."""
 
 import json
-import os
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,12 +15,14 @@ import scipy.sparse as sp
 from cellgaps.errors import InputError
 from cellgaps.inputs import Matrix
 from cellgaps.io.annotated import fresh_copy
-from cellgaps.io.files import suffix_of
+from cellgaps.io.files import FilePath, suffix_of
+from cellgaps.io.names import Names
 from cellgaps.io.results import save_result
 from cellgaps.io.write import check_write, write
 
 KEY = "imputation"
-CELL_COLUMNS = ("filled", "steps", "converged")
+ANNOTATED = (".h5ad", ".zarr")
+CELL_COLUMNS = pl.Schema({"filled": pl.Int64, "steps": pl.Int64, "converged": pl.Boolean})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,9 +57,7 @@ class Imputation:
     @cached_property
     def filled(self) -> Matrix:
         """A sparse boolean matrix, true where a zero of the input was filled."""
-        columns = self.matrix.indices[self._is_filled]
-        offsets = np.concatenate([[0], np.cumsum(self.cells["filled"].to_numpy(), dtype=np.int64)])
-        return sp.csr_matrix((np.ones(len(columns), np.bool_), columns, offsets), shape=self.matrix.shape)
+        return filled_matrix(self.matrix, self._is_filled, self.cells["filled"].to_numpy())
 
     def to_anndata(self) -> anndata.AnnData:
         """A new AnnData with the imputed matrix as X, and the input's annotations, layers and `.raw`.
@@ -69,20 +67,18 @@ class Imputation:
         """
         return self._annotate(self.matrix.copy())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an .h5ad file that scanpy and `cellgaps.load` open, or just the matrix in a format of `write`."""
+    def save(self, path: FilePath) -> None:
+        """Writes `to_anndata()` as .h5ad (for `cellgaps.load`) or .zarr, or the matrix in a format of `write`."""
         path = check_write(path, self._source)
-        if suffix_of(path) == ".h5ad":
-            save_result(self._annotate(self.matrix), "Imputation", path, self._source)
+        if suffix_of(path) in ANNOTATED:
+            save_annotated(self._annotate(self.matrix), path)
         else:
             write(fresh_copy(self._annotations, self.matrix, layers=False), path)
 
     def record(self, data: anndata.AnnData, key: str) -> None:
         """Writes all but the matrix itself into `data`, under names that start with `key`."""
         data.layers[f"{key}_filled"] = self.filled.copy()
-        for column in CELL_COLUMNS:
-            data.obs[f"{key}_{column}"] = self.cells[column].to_numpy(writable=True)
-        data.uns[key] = {"options": json.dumps(self.options)}
+        record_cells(data, key, self.cells, self.options)
 
     @classmethod
     def from_anndata(cls, data: anndata.AnnData) -> Self:
@@ -90,30 +86,46 @@ class Imputation:
         try:
             options = json.loads(data.uns[KEY]["options"])
             filled = sp.csr_matrix(data.layers[f"{KEY}_filled"])
-            cells = {column: data.obs[f"{KEY}_{column}"].to_numpy() for column in CELL_COLUMNS}
+            steps, converged = (data.obs[f"{KEY}_{column}"].to_numpy() for column in ("steps", "converged"))
         except KeyError as error:
             raise InputError(f"this AnnData holds no imputation: it lacks {error}") from None
-        matrix = sp.csr_matrix(data.X)
+        matrix = sp.csr_matrix(data.X).sorted_indices()
         signs = sp.csr_matrix((np.ones(matrix.nnz, np.int8), matrix.indices, matrix.indptr), shape=matrix.shape)
-        marks = (signs + signs.multiply(filled)).tocsr().sorted_indices()
-        table = cell_table(list(data.obs_names), marks.data > 1, marks.indptr, cells["steps"], cells["converged"])
-        return cls(matrix.sorted_indices(), table, options, marks.data > 1, fresh_copy(data, None, layers=True))
+        filled = sp.csr_matrix(signs.multiply(filled))
+        is_filled = (signs + filled).tocsr().sorted_indices().data > 1
+        table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged)
+        return cls(matrix, table, options, is_filled, fresh_copy(data, None, layers=True))
 
     def _annotate(self, matrix: Matrix) -> anndata.AnnData:
         data = fresh_copy(self._annotations, matrix, layers=True)
-        if self.scale == "linear":
-            data.uns.pop("log1p", None)  # scanpy's note that X is logged, left from an X that this one replaces
+        drop_stale_log_note(data, self.scale)
         self.record(data, KEY)
         return data
 
 
-def cell_table(
-    names: list[str],
-    is_filled: npt.NDArray[np.bool_],
-    offsets: npt.NDArray[Any],
-    steps: npt.NDArray[Any],
-    converged: npt.NDArray[np.bool_],
-) -> pl.DataFrame:
-    filled = [np.count_nonzero(is_filled[start:stop]) for start, stop in pairwise(offsets.tolist())]
-    schema = pl.Schema({"cell": pl.String, "filled": pl.Int64, "steps": pl.Int64, "converged": pl.Boolean})
-    return pl.DataFrame([names, filled, steps, converged], schema=schema, orient="col")
+def cell_table(names: Names, *columns: npt.NDArray[Any]) -> pl.DataFrame:
+    return pl.DataFrame([names.to_list(), *columns], schema={"cell": pl.String(), **CELL_COLUMNS}, orient="col")
+
+
+def filled_matrix(matrix: Matrix, is_filled: npt.NDArray[np.bool_], counts: npt.NDArray[Any]) -> Matrix:
+    columns, offsets = matrix.indices[is_filled], np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    return sp.csr_matrix((np.ones(len(columns), np.bool_), columns, offsets), shape=matrix.shape)
+
+
+def record_cells(data: anndata.AnnData, key: str, cells: pl.DataFrame, options: dict[str, Any]) -> None:
+    for column in CELL_COLUMNS:
+        data.obs[f"{key}_{column}"] = cells[column].to_numpy(writable=True)
+    data.uns[key] = {"options": json.dumps(options)}
+
+
+def drop_stale_log_note(data: anndata.AnnData, scale: str) -> None:
+    """scanpy's note that X is logged may be left from an X that the imputed one replaces."""
+    if scale == "linear":
+        data.uns.pop("log1p", None)
+
+
+def save_annotated(data: anndata.AnnData, path: Path) -> None:
+    if suffix_of(path) == ".h5ad":
+        save_result(data, "Imputation", path, None)
+    else:
+        write(data, path)

@@ -1,7 +1,7 @@
 """The options of the method, and the presets that bundle them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,11 +22,12 @@ TOLERANCES = {"reweighted": 1e-2, "admm": 1e-3}
 class Settings:
     """`cellgaps.impute` describes each field."""
 
-    k: int = 5
+    k: int = 6
     p: int = 5
     neighbors: Neighbors = "components"
-    min_detection: float = 0.19
-    shrinkage: float = 1.0
+    min_detection: float = 0.08
+    min_chance: float = 0.03
+    shrinkage: float = 2.25
     tucker_threshold: float = 0.0
     replace_observed: bool = False
     smoothing: float = 0.0
@@ -39,13 +40,23 @@ class Settings:
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(neighbors="correlation", min_detection=0.0, shrinkage=0.0, tucker_threshold=0.05, solver="admm"),
-    "denoise": Settings(replace_observed=True, smoothing=0.2, min_detection=0.0),
+    "paper": Settings(
+        k=5,
+        neighbors="correlation",
+        min_detection=0.0,
+        min_chance=0.0,
+        shrinkage=0.0,
+        tucker_threshold=0.05,
+        solver="admm",
+    ),
+    "denoise": Settings(replace_observed=True, smoothing=0.2, shrinkage=2.0, min_chance=0.01),
 }
 
 
 def resolve_settings(preset: Preset, **options: Any) -> Settings:
     """The preset, changed by those of the options that are not None."""
+    if unknown := options.keys() - {field.name for field in fields(Settings)}:
+        raise InputError(f"impute has no option {min(unknown)!r}")
     given = {name: value for name, value in options.items() if value is not None}
     implied: dict[str, Any] = {"solver": "admm"} if "rho" in given else {}
     wanted = replace(PRESETS[one_of("preset", preset, PRESETS)], **implied | given)
@@ -57,7 +68,8 @@ def resolve_settings(preset: Preset, **options: Any) -> Settings:
         p=whole_number("p", wanted.p, 1, MAX_TENSOR_CELLS),
         neighbors=one_of("neighbors", wanted.neighbors, ("components", "correlation")),
         min_detection=number("min_detection", wanted.min_detection, 0, 1),
-        shrinkage=number("shrinkage", wanted.shrinkage, 0, 4),
+        min_chance=number("min_chance", wanted.min_chance, 0, 1),
+        shrinkage=number("shrinkage", wanted.shrinkage, 0, 20),
         tucker_threshold=number("tucker_threshold", wanted.tucker_threshold, 0, 1),
         replace_observed=bool(wanted.replace_observed),
         smoothing=number("smoothing", wanted.smoothing, 0, 1),
@@ -71,6 +83,8 @@ def resolve_settings(preset: Preset, **options: Any) -> Settings:
         raise InputError(f"k x p must be from 2 to {MAX_TENSOR_CELLS} cells, not {settings.k} x {settings.p}")
     if settings.rho is not None and solver != "admm":
         raise InputError(f"rho belongs to solver='admm', and would do nothing with solver={solver!r}")
+    if given.get("min_chance") and not settings.shrinkage and not settings.replace_observed:
+        raise InputError("min_chance acts only with a shrinkage above zero, without which every chance is 1")
     if "smoothing" in given and not settings.replace_observed:
         raise InputError("smoothing acts only with replace_observed=True, as in preset='denoise'")
     return settings

@@ -63,11 +63,11 @@ impl Eigen {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
     /// The Gram matrix of `rank` arbitrary vectors.
-    fn gram(size: usize, rank: usize) -> Vec<f64> {
+    pub fn gram(size: usize, rank: usize) -> Vec<f64> {
         let entry = |vector: usize, index: usize| ((1 + vector * size + index).pow(2) as f64).sin();
         (0..size * size).map(|at| (0..rank).map(|v| entry(v, at / size) * entry(v, at % size)).sum()).collect()
     }

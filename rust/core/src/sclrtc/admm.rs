@@ -101,7 +101,7 @@ fn update(
     let (cells, decay) = (values.len(), growth.recip());
     for (cell, (value, missing)) in values.iter_mut().zip(missing).enumerate() {
         let shifts = [&shifts[cell], &shifts[cells + cell], &shifts[2 * cells + cell]];
-        let change = Lanes::from_fn(|g| missing[g] * (shifts[0][g] + shifts[1][g] + shifts[2][g]) * (1.0 / 3.0));
+        let change: Lanes = Lanes::from_fn(|g| missing[g] * (shifts[0][g] + shifts[1][g] + shifts[2][g]) * (1.0 / 3.0));
         value.add(|g| change[g]);
         squares.change.add(|g| change[g].powi(2));
         squares.values.add(|g| value[g].powi(2));

@@ -6,16 +6,22 @@
 use std::array::from_fn;
 use std::ops::{Deref, DerefMut};
 
+use bytemuck::{Pod, Zeroable};
 use pulp::Simd;
 
 pub const WIDTH: usize = 64;
 
-#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C, align(64))]
-pub struct Lanes([f32; WIDTH]);
+pub struct Lanes<const N: usize = WIDTH>([f32; N]);
 
-impl Deref for Lanes {
-    type Target = [f32; WIDTH];
+// SAFETY: zero is a valid f32.
+unsafe impl<const N: usize> Zeroable for Lanes<N> {}
+// SAFETY: every bit pattern is a valid f32, and `ZERO`, which all lanes start from, rules out an N that needs padding.
+unsafe impl<const N: usize> Pod for Lanes<N> {}
+
+impl<const N: usize> Deref for Lanes<N> {
+    type Target = [f32; N];
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
@@ -23,20 +29,23 @@ impl Deref for Lanes {
     }
 }
 
-impl DerefMut for Lanes {
+impl<const N: usize> DerefMut for Lanes<N> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.0
     }
 }
 
-impl Lanes {
-    pub const ZERO: Self = Self([0.0; WIDTH]);
+impl<const N: usize> Lanes<N> {
+    pub const ZERO: Self = {
+        assert!(N.is_multiple_of(32), "the kernels take two vectors of up to sixteen lanes at a time");
+        Self([0.0; N])
+    };
 
     #[inline(always)]
     pub fn from_fn(mut value: impl FnMut(usize) -> f32) -> Self {
         let mut lanes = Self::ZERO;
-        for lane in 0..WIDTH {
+        for lane in 0..N {
             lanes[lane] = value(lane);
         }
         lanes
@@ -47,19 +56,26 @@ impl Lanes {
         *self = Self::from_fn(|lane| self[lane] + term(lane));
     }
 
+    #[inline(always)]
     pub fn sum(&self) -> f64 {
         self.iter().map(|&value| f64::from(value)).sum()
     }
 
     #[inline(always)]
-    fn vectors<S: Simd>(&self) -> &[S::f32s] {
+    pub fn vectors<S: Simd>(&self) -> &[S::f32s] {
         bytemuck::cast_slice(&self.0)
     }
 
     #[inline(always)]
-    fn vectors_mut<S: Simd>(&mut self) -> &mut [S::f32s] {
+    pub fn vectors_mut<S: Simd>(&mut self) -> &mut [S::f32s] {
         bytemuck::cast_slice_mut(&mut self.0)
     }
+}
+
+/// The bound matters. Without it a closure may be called through a shim, which is compiled for no instruction set.
+#[inline(always)]
+pub fn vectorize<S: Simd, T>(simd: S, body: impl FnOnce() -> T) -> T {
+    simd.vectorize(body)
 }
 
 /// Runs a block with the widest instruction set that this processor has, bound to the given name.
@@ -68,7 +84,7 @@ macro_rules! vectorized {
         macro_rules! run {
             ($set:expr) => {{
                 let $simd = $set;
-                pulp::Simd::vectorize(
+                $crate::sclrtc::lanes::vectorize(
                     $simd,
                     #[inline(always)]
                     || $body,
@@ -110,16 +126,23 @@ impl Mode {
     }
 }
 
-/// Multiplies each group of `input`'s fibres by a square matrix.
+/// Multiplies each group of `input`'s fibres by a square matrix, whose rows may be padded.
 #[inline(always)]
-pub fn multiply<S: Simd>(simd: S, mode: Mode, matrix: &[f32], input: &[Lanes], output: &mut [Lanes]) {
+pub fn multiply<S: Simd, const N: usize>(
+    simd: S,
+    mode: Mode,
+    matrix: &[f32],
+    input: &[Lanes<N>],
+    output: &mut [Lanes<N>],
+) {
     // Ten running sums hide the latency of a multiply-add, and fit the sixteen registers of AVX2.
     const ROWS: usize = 5;
+    let row_length = matrix.len() / mode.size;
     for group in 0..mode.groups {
         for first in (0..mode.size).step_by(ROWS) {
             let block = mode.block::<ROWS>(first);
-            let rows: [_; ROWS] = from_fn(|row| &matrix[block[row] * mode.size..][..mode.size]);
-            for pair in 0..WIDTH / S::F32_LANES / 2 {
+            let rows: [_; ROWS] = from_fn(|row| &matrix[block[row] * row_length..][..mode.size]);
+            for pair in 0..N / S::F32_LANES / 2 {
                 let mut sums = [[simd.splat_f32s(0.0); 2]; ROWS];
                 for index in 0..mode.size {
                     let fibre = &input[mode.fibre(group, index)].vectors::<S>()[2 * pair..][..2];
@@ -151,7 +174,7 @@ impl<S: Simd> Gram<S> {
     #[inline(always)]
     pub fn new(simd: S, mode: Mode) -> Self {
         let side = mode.size.div_ceil(BLOCK);
-        Self { simd, mode, blocks: vec![bytemuck::Zeroable::zeroed(); side * (side + 1) / 2] }
+        Self { simd, mode, blocks: vec![Zeroable::zeroed(); side * (side + 1) / 2] }
     }
 
     #[inline(always)]
@@ -189,14 +212,14 @@ impl<S: Simd> Gram<S> {
                 matrix[column * size + row] = sum;
             }
         }
-        self.blocks.fill(bytemuck::Zeroable::zeroed());
+        self.blocks.fill(Zeroable::zeroed());
         matrix
     }
 }
 
-/// A sparse row times a dense matrix of 64 columns.
+/// A sparse row times a dense matrix of `N` columns.
 #[inline(always)]
-pub fn row_times((columns, values): (&[u32], &[f32]), dense: &[Lanes]) -> Lanes {
+pub fn row_times<const N: usize>((columns, values): (&[u32], &[f32]), dense: &[Lanes<N>]) -> Lanes<N> {
     let mut product = Lanes::ZERO;
     for (&column, &value) in columns.iter().zip(values) {
         let row = &dense[column as usize];
@@ -213,7 +236,8 @@ mod tests {
     fn check_against_plain_loops<S: Simd>(simd: S) {
         for shape in [(1, 1), (2, 3), (5, 5), (7, 4), (1, 11)].map(|(k, p)| Shape { k, p }) {
             let value = |seed: usize| ((seed * seed) as f32).sin();
-            let panel: Vec<_> = (0..shape.cells()).map(|i| Lanes::from_fn(|lane| value(i * WIDTH + lane))).collect();
+            let panel: Vec<Lanes> =
+                (0..shape.cells()).map(|i| Lanes::from_fn(|lane| value(i * WIDTH + lane))).collect();
             for mode in shape.modes() {
                 let matrix: Vec<_> = (0..mode.size * mode.size).map(value).collect();
                 let mut product = vec![Lanes::ZERO; panel.len()];

@@ -2,22 +2,20 @@
 //!
 //! The nuclear norm of X is at most ½ tr(X W Xᵀ) + ½ tr(W⁻¹), with equality at W = (XᵀX)^-½. So the objective lies
 //! under a quadratic that touches it at the present X, and that is a sum of one small form x Q xᵀ for each gene. A
-//! step builds Q from three Gram matrices, lowers every gene's form by conjugate gradients on its missing entries,
-//! and sums the next Gram matrix on the way.
+//! step builds Q from three Gram matrices, lowers every gene's form by one preconditioned line search on its missing
+//! entries, and sums the next Gram matrix on the way.
 
 use pulp::Simd;
 
 use super::completion::{Completion, Outcome};
 use super::lanes::{Gram, Lanes, Mode, multiply, vectorized};
+use super::root::InverseRoot;
 use super::tensor::{Shape, Tensor};
 use crate::Result;
-use crate::numeric::linalg::Eigen;
 use crate::runtime::Monitor;
 
-/// Q has one small eigenvalue and a cluster of others, so three rounds go most of the way.
-const ROUNDS: usize = 3;
-/// Eigenvalues of a Gram matrix under this share of the largest are within the rounding of single precision.
-const FLOOR: f64 = 1e-6;
+/// The quadratic is steeper than the objective, so it pays to go past its minimum. Anything under 2 still descends.
+const OVERSHOOT: f32 = 1.25;
 /// Keeps 0 / 0 out of genes that have nothing left to change.
 const TINY: f32 = 1e-30;
 
@@ -27,19 +25,19 @@ pub fn solve(options: &Completion, tensor: &mut Tensor, monitor: &Monitor) -> Re
 
 #[inline(always)]
 fn run<S: Simd>(simd: S, options: &Completion, tensor: &mut Tensor, monitor: &Monitor) -> Result<Outcome> {
-    let shape = tensor.shape;
-    let mut gram = Gram::new(simd, shape.modes()[0]);
+    let mut form = Form::new(tensor.shape);
+    let mut gram = Gram::new(simd, form.mode);
     for (values, missing) in tensor.panels() {
         start_near_the_mean(values, missing);
         gram.add(values);
     }
-    let mut descent = Descent::new(shape);
+    let mut scratch = vec![Lanes::ZERO; 2 * tensor.shape.cells()];
     for steps in 1..=options.max_steps {
         monitor.check()?;
-        let form = quadratic_form(shape, options.weights(), &gram.take());
+        form.fit(simd, options.weights(), &gram.take());
         let mut squares = Squares::ZERO;
         for (values, missing) in tensor.panels() {
-            descent.lower(simd, &form, values, missing, &mut squares);
+            form.lower(simd, values, missing, &mut scratch, &mut squares);
             gram.add(values);
         }
         // At the optimum the gradient vanishes on the missing entries, which no mere stall can imitate.
@@ -54,32 +52,15 @@ fn run<S: Simd>(simd: S, options: &Completion, tensor: &mut Tensor, monitor: &Mo
 /// Counting one cell too many imitates the norm's pull towards zero on genes that are seldom seen.
 #[inline(always)]
 fn start_near_the_mean(values: &mut [Lanes], missing: &[Lanes]) {
-    let (mut sum, mut count) = (Lanes::ZERO, Lanes::ZERO);
+    let (mut sum, mut count): (Lanes, Lanes) = (Lanes::ZERO, Lanes::ZERO);
     for (value, missing) in values.iter().zip(missing) {
         sum.add(|g| value[g]);
         count.add(|g| 1.0 - missing[g]);
     }
-    let start = Lanes::from_fn(|g| sum[g] / (count[g] + 1.0));
+    let start: Lanes = Lanes::from_fn(|g| sum[g] / (count[g] + 1.0));
     for (value, missing) in values.iter_mut().zip(missing) {
         value.add(|g| missing[g] * start[g]);
     }
-}
-
-/// Q, such that X Q is the objective's gradient at the X whose Gram matrix is given.
-fn quadratic_form(shape: Shape, alpha: [f64; 3], gram: &[f64]) -> Vec<f32> {
-    let mut form = vec![0.0; gram.len()];
-    for ((mode, gram), alpha) in shape.modes().into_iter().zip(shape.grams(gram)).zip(alpha) {
-        let eigen = Eigen::new(&gram);
-        let weights = eigen.map(|square| alpha / square.max(FLOOR * eigen.largest()).sqrt());
-        for group in 0..mode.groups {
-            for (i, row) in weights.chunks_exact(mode.size).enumerate() {
-                for (j, weight) in row.iter().enumerate() {
-                    form[mode.fibre(group, i) * shape.cells() + mode.fibre(group, j)] += weight;
-                }
-            }
-        }
-    }
-    form
 }
 
 /// The sums of squares behind the two residuals.
@@ -95,68 +76,101 @@ impl Squares {
         Self { gradient: Lanes::ZERO, missing_gradient: Lanes::ZERO, filled: Lanes::ZERO, change: Lanes::ZERO };
 }
 
-/// Conjugate gradients, preconditioned by Q's diagonal, with a separate problem in each lane.
-struct Descent {
+/// Q, such that X Q is the objective's gradient, with a preconditioner.
+///
+/// Similar cells share one strong component v, along which Q is nearly flat. So Q is close to a diagonal matrix D
+/// less a multiple of (Dv)(Dv)ᵀ, and the Sherman-Morrison formula inverts that on any gene's missing entries.
+struct Form {
+    shape: Shape,
     mode: Mode,
-    gradient: Vec<Lanes>,
-    direction: Vec<Lanes>,
-    curvature: Vec<Lanes>,
-    change: Vec<Lanes>,
+    roots: [InverseRoot; 3],
+    matrix: Vec<f32>,
+    cells: Vec<Cell>,
+    /// The formula's denominator for a gene that misses nothing.
+    pivot: f32,
 }
 
-impl Descent {
+/// One cell's part of the preconditioner.
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    /// 1 / D.
+    scale: f32,
+    /// v.
+    shared: f32,
+    /// D v², which leaves the denominator if the cell is missing.
+    mass: f32,
+}
+
+impl Form {
     fn new(shape: Shape) -> Self {
-        let [gradient, direction, curvature, change] = [(); 4].map(|()| vec![Lanes::ZERO; shape.cells()]);
-        Self { mode: shape.modes()[0], gradient, direction, curvature, change }
+        let (modes, n) = (shape.modes(), shape.cells());
+        let roots = modes.map(|mode| InverseRoot::new(mode.size));
+        Self { shape, mode: modes[0], roots, matrix: vec![0.0; n * n], cells: vec![Cell::default(); n], pivot: 0.0 }
     }
 
     #[inline(always)]
-    fn lower<S: Simd>(&mut self, simd: S, form: &[f32], values: &mut [Lanes], missing: &[Lanes], sums: &mut Squares) {
-        let cells = self.mode.size;
-        let scale = |cell: usize| form[cell * (cells + 1)].recip();
+    fn fit<S: Simd>(&mut self, simd: S, alpha: [f64; 3], gram: &[f64]) {
+        let Self { shape, roots, matrix, cells, .. } = self;
+        matrix.fill(0.0);
+        for (((mode, gram), root), alpha) in shape.modes().into_iter().zip(shape.grams(gram)).zip(roots).zip(alpha) {
+            root.compute(simd, &gram);
+            shape.for_each_entry(mode, |i, j, at| matrix[at] += alpha as f32 * root.get(i, j));
+        }
 
-        multiply(simd, self.mode, form, values, &mut self.gradient);
-        let (mut slope, mut whole, mut part) = (Lanes::ZERO, sums.gradient, sums.missing_gradient);
-        for (cell, (gradient, direction)) in self.gradient.iter_mut().zip(&mut self.direction).enumerate() {
-            let (missing, scale) = (&missing[cell], scale(cell));
+        let n = cells.len();
+        let sums: Vec<f64> = gram.chunks_exact(n).map(|row| row.iter().sum()).collect();
+        let largest = sums.iter().fold(f64::MIN_POSITIVE, |largest, sum| sum.abs().max(largest));
+        for (index, (cell, sum)) in cells.iter_mut().zip(&sums).enumerate() {
+            let (diagonal, shared) = (matrix[index * (n + 1)] * (n + 1) as f32 / n as f32, (sum / largest) as f32);
+            *cell = Cell { scale: diagonal.recip(), shared, mass: diagonal * shared * shared };
+        }
+        let along = |row: &[f32]| row.iter().zip(&*cells).map(|(entry, cell)| entry * cell.shared).sum::<f32>();
+        let curvature: f32 = matrix.chunks_exact(n).zip(&*cells).map(|(row, cell)| along(row) * cell.shared).sum();
+        let mass: f32 = cells.iter().map(|cell| cell.mass).sum::<f32>() + TINY;
+        self.pivot = mass / (1.0 - (curvature / mass).clamp(1e-4, 0.99));
+    }
+
+    /// Moves one panel's missing entries downhill, with a separate problem in each lane.
+    #[inline(always)]
+    fn lower<S: Simd>(
+        &self,
+        simd: S,
+        values: &mut [Lanes],
+        missing: &[Lanes],
+        scratch: &mut [Lanes],
+        sums: &mut Squares,
+    ) {
+        let (uphill, product) = scratch.split_at_mut(values.len());
+        let zero: Lanes = Lanes::ZERO;
+
+        multiply(simd, self.mode, &self.matrix, values, product);
+        let (mut whole, mut along, mut mass) = (sums.gradient, zero, zero);
+        for ((gradient, missing), &cell) in product.iter_mut().zip(missing).zip(&self.cells) {
             whole.add(|g| gradient[g].powi(2));
             *gradient = Lanes::from_fn(|g| gradient[g] * missing[g]);
-            *direction = Lanes::from_fn(|g| -scale * gradient[g]);
+            along.add(|g| cell.shared * gradient[g]);
+            mass.add(|g| cell.mass * missing[g]);
+        }
+        sums.gradient = whole;
+
+        let along: Lanes = Lanes::from_fn(|g| along[g] / (self.pivot - mass[g]));
+        let (mut part, mut slope) = (sums.missing_gradient, zero);
+        for (((uphill, gradient), missing), &cell) in uphill.iter_mut().zip(&*product).zip(missing).zip(&self.cells) {
+            *uphill = Lanes::from_fn(|g| cell.scale * gradient[g] + cell.shared * along[g] * missing[g]);
             part.add(|g| gradient[g].powi(2));
-            slope.add(|g| scale * gradient[g].powi(2));
+            slope.add(|g| uphill[g] * gradient[g]);
         }
-        (sums.gradient, sums.missing_gradient) = (whole, part);
+        sums.missing_gradient = part;
 
-        self.change.fill(Lanes::ZERO);
-        for round in 1..=ROUNDS {
-            multiply(simd, self.mode, form, &self.direction, &mut self.curvature);
-            let mut bend = Lanes::ZERO;
-            for (direction, curvature) in self.direction.iter().zip(&self.curvature) {
-                bend.add(|g| direction[g] * curvature[g]);
-            }
-            let length = Lanes::from_fn(|g| slope[g] / (bend[g] + TINY));
-            for (change, direction) in self.change.iter_mut().zip(&self.direction) {
-                change.add(|g| length[g] * direction[g]);
-            }
-            if round == ROUNDS {
-                break;
-            }
-            let mut next_slope = Lanes::ZERO;
-            for (cell, (gradient, curvature)) in self.gradient.iter_mut().zip(&self.curvature).enumerate() {
-                let (missing, scale) = (&missing[cell], scale(cell));
-                gradient.add(|g| length[g] * curvature[g] * missing[g]);
-                next_slope.add(|g| scale * gradient[g].powi(2));
-            }
-            let carry = Lanes::from_fn(|g| next_slope[g] / (slope[g] + TINY));
-            for (cell, (direction, gradient)) in self.direction.iter_mut().zip(&self.gradient).enumerate() {
-                let scale = scale(cell);
-                *direction = Lanes::from_fn(|g| carry[g] * direction[g] - scale * gradient[g]);
-            }
-            slope = next_slope;
+        multiply(simd, self.mode, &self.matrix, uphill, product);
+        let mut bend = zero;
+        for (uphill, curvature) in uphill.iter().zip(&*product) {
+            bend.add(|g| uphill[g] * curvature[g]);
         }
-
+        let length: Lanes = Lanes::from_fn(|g| -OVERSHOOT * slope[g] / (bend[g] + TINY));
         let (mut moved, mut filled) = (sums.change, sums.filled);
-        for ((value, change), missing) in values.iter_mut().zip(&self.change).zip(missing) {
+        for ((value, uphill), missing) in values.iter_mut().zip(&*uphill).zip(missing) {
+            let change: Lanes = Lanes::from_fn(|g| length[g] * uphill[g]);
             value.add(|g| change[g]);
             moved.add(|g| change[g].powi(2));
             filled.add(|g| missing[g] * value[g].powi(2));

@@ -26,10 +26,22 @@ impl Shape {
     /// The Gram matrices of all three unfoldings, which are sums of entries of the first.
     pub(super) fn grams(self, first: &[f64]) -> [Vec<f64>; 3] {
         self.modes().map(|mode| {
-            let entry = |group, i, j| first[mode.fibre(group, i) * self.cells() + mode.fibre(group, j)];
-            let sum = |at| (0..mode.groups).map(|group| entry(group, at / mode.size, at % mode.size)).sum();
-            (0..mode.size * mode.size).map(sum).collect()
+            let mut gram = vec![0.0; mode.size * mode.size];
+            self.for_each_entry(mode, |i, j, at| gram[i * mode.size + j] += first[at]);
+            gram
         })
+    }
+
+    /// Visits each row and column of a mode's matrix, with every place that it has in a KP x KP matrix.
+    #[inline(always)]
+    pub(super) fn for_each_entry(self, mode: Mode, mut visit: impl FnMut(usize, usize, usize)) {
+        for group in 0..mode.groups {
+            for i in 0..mode.size {
+                for j in 0..mode.size {
+                    visit(i, j, mode.fibre(group, i) * self.cells() + mode.fibre(group, j));
+                }
+            }
+        }
     }
 }
 
@@ -52,7 +64,8 @@ impl Tensor {
         let mut tensor = Self::new(shape);
         tensor.clear(rows.len() / shape.cells());
         for (at, &value) in rows.iter().enumerate() {
-            tensor.set(at / shape.cells(), at % shape.cells(), value);
+            let place = tensor.place(at / shape.cells());
+            tensor.entries_of(at % shape.cells())[place] = value;
         }
         tensor.mark_zeros_missing(|_| true);
         tensor
@@ -64,9 +77,15 @@ impl Tensor {
         self.values.resize(genes.div_ceil(WIDTH) * self.shape.cells(), Lanes::ZERO);
     }
 
+    /// Where a gene's entry lies in the slice that [`Self::entries_of`] gives, whichever the cell.
     #[inline(always)]
-    pub(super) fn set(&mut self, gene: usize, cell: usize, value: f32) {
-        self.values[gene / WIDTH * self.shape.cells() + cell][gene % WIDTH] = value;
+    pub(super) fn place(&self, gene: usize) -> usize {
+        gene / WIDTH * WIDTH * self.shape.cells() + gene % WIDTH
+    }
+
+    #[inline(always)]
+    pub(super) fn entries_of(&mut self, cell: usize) -> &mut [f32] {
+        bytemuck::cast_slice_mut(&mut self.values[cell..])
     }
 
     #[inline(always)]

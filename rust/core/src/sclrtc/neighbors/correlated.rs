@@ -16,7 +16,7 @@ pub fn paper_members(logged: Csr, Shape { k, p }: Shape, monitor: &Monitor) -> R
     let profiles = matrices.par_chunks(k).map(|matrix| monitor.check().map(|()| profile(logged, matrix)));
     let alike = nearest(&profiles.collect::<Result<Vec<_>>>()?.concat(), 3 * k, p, monitor)?;
     let member = |cell: u32, at: usize| if cell == ABSENT { ABSENT } else { matrices[cell as usize * k + at] };
-    Ok(alike.into_iter().flat_map(|cell| (0..k).map(move |at| member(cell, at))).collect())
+    Ok(alike.into_iter().flat_map(|(_, cell)| (0..k).map(move |at| member(cell, at))).collect())
 }
 
 /// For each cell, itself and the `count` − 1 others with the highest Pearson correlation to it.
@@ -35,7 +35,8 @@ fn most_correlated(logged: Csr, count: usize, monitor: &Monitor) -> Result<Vec<u
     table.par_chunks_mut(WIDTH * count).enumerate().try_for_each(|(block, table)| {
         // Only this block of cells is made dense and centred: one centred side is enough for a covariance.
         let block = block * WIDTH..block * WIDTH + table.len() / count;
-        let centre = Lanes::from_fn(|lane| moments.get(block.start + lane).map_or(0.0, |&(mean, scale)| -mean * scale));
+        let centre: Lanes =
+            Lanes::from_fn(|lane| moments.get(block.start + lane).map_or(0.0, |&(mean, scale)| -mean * scale));
         let mut dense = vec![centre; genes];
         for (lane, cell) in block.clone().enumerate() {
             let (columns, values) = logged.row(cell);

@@ -4,6 +4,6 @@ mod components;
 mod correlated;
 mod nearest;
 
-pub use components::{MAX_COMPONENTS, principal_components};
+pub use components::principal_components;
 pub use correlated::paper_members;
 pub use nearest::nearest;

@@ -1,5 +1,6 @@
 //! Exact nearest neighbours by Euclidean distance.
 
+use pulp::Simd;
 use rayon::prelude::*;
 
 use crate::runtime::Monitor;
@@ -29,8 +30,14 @@ impl Closest {
     #[inline(always)]
     pub fn offer(&mut self, cell: usize, distance: f32) {
         if distance < self.limit() && cell as u32 != self.0[0].1 {
-            self.0.pop();
-            self.0.insert(self.0.partition_point(|&(other, _)| other <= distance), (distance, cell as u32));
+            // The cell itself, at −∞, ends this walk.
+            let best = &mut self.0[..];
+            let mut at = best.len() - 1;
+            while best[at - 1].0 > distance {
+                best[at] = best[at - 1];
+                at -= 1;
+            }
+            best[at] = (distance, cell as u32);
         }
     }
 
@@ -39,8 +46,10 @@ impl Closest {
     }
 }
 
-/// For each point, itself and then its `count` − 1 nearest others; [`ABSENT`] where there are too few.
-pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monitor) -> Result<Vec<u32>> {
+/// For each point, itself and then its `count` − 1 nearest others, each after its squared distance.
+///
+/// The point itself is at −∞. Where there are too few others, [`ABSENT`] stands at ∞.
+pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monitor) -> Result<Vec<(f32, u32)>> {
     let fits = dimensions > 0 && count > 0 && points.len().is_multiple_of(dimensions);
     Error::unless(fits, "the points or the count of neighbours have an impossible size")?;
     let panels: Vec<Lanes> = points
@@ -51,15 +60,15 @@ pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monito
         })
         .collect();
 
-    let mut table = vec![ABSENT; points.len() / dimensions * count];
+    let mut table = vec![(0.0, ABSENT); points.len() / dimensions * count];
     let blocks = table.par_chunks_mut(QUERIES * count).zip(points.par_chunks(QUERIES * dimensions));
     blocks.enumerate().try_for_each(|(block, (table, queries))| {
         let mut found: Vec<_> = (0..table.len() / count).map(|at| Closest::new(block * QUERIES + at, count)).collect();
         for (index, panel) in panels.chunks_exact(dimensions).enumerate() {
             monitor.check()?;
-            vectorized!(|_simd| search(panel, index * WIDTH, queries, &mut found));
+            vectorized!(|simd| search(simd, panel, index * WIDTH, queries, &mut found));
         }
-        table.iter_mut().zip(found.iter().flat_map(Closest::cells)).for_each(|(place, cell)| *place = cell);
+        table.chunks_mut(count).zip(&found).for_each(|(row, closest)| row.copy_from_slice(&closest.0));
         monitor.advance(found.len() as u64);
         Ok(())
     })?;
@@ -67,18 +76,29 @@ pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monito
 }
 
 #[inline(always)]
-fn search(panel: &[Lanes], first: usize, queries: &[f32], found: &mut [Closest]) {
-    for (query, closest) in queries.chunks_exact(panel.len()).zip(found) {
-        let mut distances = Lanes::ZERO;
-        for (axis, &coordinate) in panel.iter().zip(query) {
-            distances.add(|point| (axis[point] - coordinate).powi(2));
+fn search<S: Simd>(simd: S, panel: &[Lanes], first: usize, queries: &[f32], found: &mut [Closest]) {
+    // Two queries at once give enough running sums to hide the latency of a multiply-add.
+    for (queries, found) in queries.chunks(2 * panel.len()).zip(found.chunks_mut(2)) {
+        let mut distances: [Lanes; 2] = [Lanes::ZERO; 2];
+        for ((axis, &a), &b) in panel.iter().zip(queries).zip(&queries[queries.len() - panel.len()..]) {
+            for (distances, coordinate) in distances.iter_mut().zip([a, b]) {
+                for (sum, &points) in distances.vectors_mut::<S>().iter_mut().zip(axis.vectors::<S>()) {
+                    let gap = simd.sub_f32s(points, simd.splat_f32s(coordinate));
+                    *sum = simd.mul_add_e_f32s(gap, gap, *sum);
+                }
+            }
         }
-        let limit = closest.limit();
-        let mut closer = (0..WIDTH).fold(0, |bits, point| bits | u64::from(distances[point] < limit) << point);
-        while closer != 0 {
-            let point = closer.trailing_zeros() as usize;
-            closest.offer(first + point, distances[point]);
-            closer &= closer - 1;
+        for (closest, distances) in found.iter_mut().zip(&distances) {
+            let limit = closest.limit();
+            if !distances.iter().fold(false, |any, &distance| any | (distance < limit)) {
+                continue;
+            }
+            let mut closer = (0..WIDTH).fold(0, |bits, point| bits | u64::from(distances[point] < limit) << point);
+            while closer != 0 {
+                let point = closer.trailing_zeros() as usize;
+                closest.offer(first + point, distances[point]);
+                closer &= closer - 1;
+            }
         }
     }
 }

@@ -1,0 +1,76 @@
+"""Blocks of imputed cells: the unit in which they are computed, kept in a checkpoint and written."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import scipy.sparse as sp
+
+from cellgaps import _native
+from cellgaps.inputs import Matrix
+from cellgaps.sclrtc.problem import Problem
+
+
+class Block(NamedTuple):
+    """Consecutive cells as sparse rows. The first three fields have a value for each cell, the rest for each entry."""
+
+    lengths: npt.NDArray[np.uint32]
+    steps: npt.NDArray[np.uint32]
+    converged: npt.NDArray[np.bool_]
+    columns: npt.NDArray[np.uint32]
+    values: npt.NDArray[np.floating[Any]]
+    filled: npt.NDArray[np.bool_]
+
+    def to_matrix(self, n_genes: int) -> Matrix:
+        return sp.csr_matrix((self.values, self.columns.view(np.int32), self.offsets()), (len(self.lengths), n_genes))
+
+    def offsets(self) -> npt.NDArray[np.int64]:
+        return np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
+
+    def marked(self, marks: npt.NDArray[np.bool_]) -> npt.NDArray[np.uint32]:
+        """How many of each cell's entries are marked."""
+        counts, has_entries = np.zeros_like(self.lengths), self.lengths > 0
+        counts[has_entries] = np.add.reduceat(marks, self.offsets()[:-1][has_entries], dtype=np.uint32)
+        return counts
+
+    def finished(self, measured: npt.NDArray[np.floating[Any]]) -> "Block":
+        """Gives the values that were left alone their `measured` precision, and drops those that became zero."""
+        block = self
+        if measured.dtype != np.float32:
+            values, returned = self.values.astype(measured.dtype), self.values[~self.filled]
+            rounded = np.maximum(measured.astype(np.float32), np.finfo(np.float32).smallest_subnormal)
+            values[~self.filled] = np.where(returned == rounded, measured, returned)
+            block = self._replace(values=values)
+        if (kept := block.values > 0).all():
+            return block
+        columns, values, filled = block.columns[kept], block.values[kept], block.filled[kept]
+        return Block(self.marked(kept), self.steps, self.converged, columns, values, filled)
+
+
+class Blocks:
+    """Joins blocks as they come. A bytearray grows in place, where joining at the end would double the memory."""
+
+    def __init__(self) -> None:
+        self._buffers = [bytearray() for _ in Block._fields]
+        self._types: list[np.dtype[Any]] = []
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(map(len, self._buffers))
+
+    def append(self, block: Block) -> None:
+        self._types = [field.dtype for field in block]
+        for buffer, field in zip(self._buffers, block, strict=True):
+            buffer += field.data
+
+    def joined(self) -> Block:
+        return Block(*map(np.frombuffer, self._buffers, self._types))
+
+
+def complete_cells(problem: Problem, threads: int) -> Block:
+    """Imputes all the cells of a problem, such as `Problem.part` gives. How cells are cut into parts changes no bit."""
+    blocks = Blocks()
+    _native.impute_cells(
+        _native.Job(threads, lambda _: None), problem, 0, lambda *fields: blocks.append(Block(*fields))
+    )
+    return blocks.joined()
