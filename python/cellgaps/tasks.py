@@ -101,17 +101,17 @@ class Workers:
             while True:
                 capacity = self._capacity()
                 started.extend(map(_Started, islice(waiting, max(_TASKS_PER_SLOT * capacity.slots - len(started), 0))))
-                if not started:
+                if not (n_started := len(started)):
                     return
                 unfinished = [each for each in started if not each.is_finished]
                 for each in unfinished:
                     if each.future is None or each.future.done():
                         self._step(each, self._threads or capacity.threads_for_each(len(unfinished)), stop)
-                if not started[0].is_finished:
+                    while started and started[0].is_finished:
+                        receive(started.popleft().outcome)
+                if len(started) == n_started:  # or else there is room to start more at once
                     running = [each.future for each in started if each.future]
                     futures.wait(running, _POLL_SECONDS, futures.FIRST_COMPLETED)
-                while started and started[0].is_finished:
-                    receive(started.popleft().outcome)
         finally:
             stop.set()
             for each in reversed(started):  # from the back, or a freed worker would take up the next

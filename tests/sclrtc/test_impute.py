@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import cellgaps as cg
+from cellgaps import _native
 from cellgaps.sclrtc.blocks import Blocks, complete_cells
 from cellgaps.sclrtc.run import Run
 
@@ -34,7 +35,7 @@ def test_pickled_parts_give_the_bits_of_the_whole(data, same, cuts):
     options = {"seed": 0, "batch_key": np.arange(300) < 10}
     problem, blocks = Run(data, **options).problem()[0], Blocks()
     for start, stop in pairwise(cuts):
-        blocks.append(complete_cells(pickle.loads(pickle.dumps(problem.part(start, stop))), 2))
+        blocks.append(complete_cells(pickle.loads(pickle.dumps(problem.part(start, stop))), _native.Job(2, int)))
     assert same(blocks.joined().to_matrix(400), cg.impute(data, **options).matrix)
     assert len(problem.part(50, 51).limits) == 30
 

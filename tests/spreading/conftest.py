@@ -24,6 +24,20 @@ def short_legs(monkeypatch):
     monkeypatch.setattr(chains, "_BYTES_PER_LEG_SECOND", np.inf)
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("cellgaps.sclrtc.problem.VALUES_PER_PART", 20_000)
+
+
+@pytest.fixture(scope="session")
+def assert_same_imputation():
+    def check(result, other):
+        assert (result.matrix != other.matrix).nnz == 0
+        assert result.cells.equals(other.cells)
+
+    return check
+
+
 @pytest.fixture(scope="session")
 def assert_same_fit():
     def check(fit, other):

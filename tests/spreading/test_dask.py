@@ -15,6 +15,7 @@ import pytest
 import cellgaps as cg
 from cellgaps.cli import cluster, main
 from cellgaps.cogaps import chains
+from cellgaps.sclrtc.blocks import Blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -89,6 +90,26 @@ def test_killing_a_worker_mid_run_changes_no_bit(client, counts, short_legs, mon
         fit = cg.factorize(counts, 3, **options, executor=client)
     assert killed
     assert_same_fit(fit, cg.factorize(counts, 3, **options))
+
+
+def test_killing_a_worker_changes_no_imputed_bit(client, counts, small_blocks, monkeypatch, assert_same_imputation):
+    client.wait_for_workers(2)
+    victims, append = [min(client.run(os.getpid).values())], Blocks.append
+    assert victims[0] in [child.pid for child in psutil.Process().children()]
+
+    def kill_at_the_first_block(*arguments):
+        if victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+        append(*arguments)
+
+    monkeypatch.setattr(Blocks, "append", kill_at_the_first_block)
+    assert_same_imputation(cg.impute(counts, seed=0, executor=client), cg.impute(counts, seed=0))
+
+
+def test_the_command_starts_its_own_workers(counts, tmp_path, assert_same_imputation):
+    counts.write_h5ad(tmp_path / "in.h5ad")
+    assert main(["impute", str(tmp_path / "in.h5ad"), "-o", str(tmp_path / "out.h5ad"), "--seed=0", "--workers=1"]) == 0
+    assert_same_imputation(cg.load(tmp_path / "out.h5ad"), cg.impute(counts, seed=0))
 
 
 def test_the_command_joins_a_scheduler(counts, tmp_path, assert_same_fit):

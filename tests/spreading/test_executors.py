@@ -139,6 +139,24 @@ def test_ctrl_c_stops_running_tasks_and_cancels_the_pending(counts, monkeypatch)
     assert [future.cancelled() for future in submitted] == [False, True]
 
 
+@pytest.mark.parametrize("preset", ["default", "paper", "denoise"])
+def test_blocks_of_cells_give_the_local_bits(counts, preset, small_blocks, assert_same_imputation):
+    options = {"preset": preset, "batch_key": np.arange(90) % 2, "seed": 0}
+    with ThreadPoolExecutor(2) as pool:
+        spread = cg.impute(counts[:90], **options, executor=pool)
+    assert_same_imputation(spread, cg.impute(counts[:90], **options))
+
+
+def test_a_rerun_imputes_only_the_rest_from_slices(counts, tmp_path, small_blocks, assert_same_imputation):
+    first, rest = Recording(limit=3, error=OSError("down")), Recording()
+    with pytest.raises(OSError, match="down"):
+        cg.impute(counts, seed=0, checkpoint=tmp_path / "run", executor=first)
+    assert_same_imputation(cg.impute(counts, checkpoint=tmp_path / "run", executor=rest), cg.impute(counts, seed=0))
+    parts = [part for _, part in first.calls + rest.calls]
+    assert sum(len(part.sizes) for part in parts) == counts.n_obs
+    assert max(len(part.limits) for part in parts) < counts.n_obs
+
+
 def test_what_is_no_executor_is_refused(counts):
     with pytest.raises(cg.InputError, match="executor must be"):
         cg.factorize(counts, 3, executor="dask")

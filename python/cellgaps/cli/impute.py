@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cellgaps
 from cellgaps.cli.arguments import add_input, add_running, given, read_input, running_options
+from cellgaps.cli.cluster import add_cluster, cluster_of
 
 OPTIONS = (
     *("preset", "scale", "batch_key", "genes", "checkpoint"),
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--genes", nargs="+", metavar="GENE", help="fill only these: names, a file of names, or a column of var")
     add("--checkpoint", type=Path, metavar="FILE", help="save progress to this file, and resume from it")
     add_running(parser)
+    add_cluster(parser)
 
     add = parser.add_argument_group("the method", "Each of these changes one setting of the preset.").add_argument
     add("-k", type=int, help="cells in each matrix of a tensor")
@@ -63,5 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     side_files += map(Path, arguments.genes or ())
     output = check_write(arguments.output, arguments.input, *side_files)
-    cells = cellgaps.impute_to_file(read_input(arguments), output, **options)
+    expression = read_input(arguments)
+    with cluster_of(arguments) as executor:
+        cells = cellgaps.impute_to_file(expression, output, executor=executor, **options)
     logging.getLogger("cellgaps").info("filled %s zeros; wrote %s", f"{cells['filled'].sum():,}", output)

@@ -16,6 +16,7 @@ from cellgaps.sclrtc.run import Run
 from cellgaps.sclrtc.scale import Scale
 from cellgaps.sclrtc.settings import Neighbors, Preset, Solver
 from cellgaps.sclrtc.stream import stream
+from cellgaps.tasks import Executor
 
 
 def impute(
@@ -42,6 +43,7 @@ def impute(
     tolerance: float | None = None,
     max_steps: int | None = None,
     checkpoint: FilePath | None = None,
+    executor: "Executor | None" = None,
     seed: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -74,8 +76,9 @@ def impute(
         tolerance: Stop once both relative residuals are this small.
         max_steps: The most steps for one cell (500). A `ConvergenceWarning` counts the cells that need more.
         checkpoint: A file to resume from and write to. Finished cells are kept beside it, in NAME.cells.
+        executor: A `concurrent.futures` executor or a Dask client to complete blocks of cells. It changes no bit.
         seed: The same seed gives the same bits for any number of threads. Without one, it is drawn and recorded.
-        threads: By default, the cores that this process may use.
+        threads: By default, the cores that this process may use. With an executor, also the threads of each task.
         progress: Whether to draw a bar. By default, in a terminal or a notebook.
 
     Examples:
@@ -96,6 +99,7 @@ def impute(
         batch_key=batch_key,
         genes=genes,
         checkpoint=checkpoint,
+        executor=executor,
         seed=seed,
         threads=threads,
         progress=progress,

@@ -67,10 +67,8 @@ class Blocks:
         return Block(*map(np.frombuffer, self._buffers, self._types))
 
 
-def complete_cells(problem: Problem, threads: int) -> Block:
+def complete_cells(problem: Problem, job: _native.Job) -> Block:
     """Imputes all the cells of a problem, such as `Problem.part` gives. How cells are cut into parts changes no bit."""
     blocks = Blocks()
-    _native.impute_cells(
-        _native.Job(threads, lambda _: None), problem, 0, lambda *fields: blocks.append(Block(*fields))
-    )
+    _native.impute_cells(job, problem, 0, lambda *fields: blocks.append(Block(*fields)))
     return blocks.joined()

@@ -1,5 +1,6 @@
 """All that the core needs in order to impute cells, and how it is prepared."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from cellgaps.sclrtc.settings import Settings
 
 Batch: TypeAlias = npt.NDArray[np.intp]
 
+VALUES_PER_PART = 5_000_000
 RARE = 3
 """The paper sets aside the genes that are seen in this many cells or fewer."""
 
@@ -30,6 +32,12 @@ class Problem(NamedTuple):
     wanted: npt.NDArray[np.bool_]
     log_base: float | None
     settings: Settings
+
+    def parts(self, start: int) -> Iterator[Self]:
+        """The cells from `start` on, in parts that are small enough to send to a worker."""
+        n_cells = len(self.sizes)
+        step = max(VALUES_PER_PART * n_cells // (len(self.logged.values) * self.members.shape[1]), 1)
+        return (self.part(first, min(first + step, n_cells)) for first in range(start, n_cells, step))
 
     def part(self, start: int, stop: int) -> Self:
         """The problem of a range of cells alone. It holds their rows and their neighbours', and no others."""

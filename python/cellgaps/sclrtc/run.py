@@ -21,12 +21,13 @@ from cellgaps.io.labels import CellValues, GeneSelection, cell_values, gene_mask
 from cellgaps.io.output import check_output
 from cellgaps.options import resolve_seed, resolve_threads
 from cellgaps.progress import progress_bar
-from cellgaps.sclrtc.blocks import Block, Blocks
+from cellgaps.sclrtc.blocks import Block, Blocks, complete_cells
 from cellgaps.sclrtc.journal import Journal, journal_path
 from cellgaps.sclrtc.problem import Problem, find_all_members, split_batches, to_logged
 from cellgaps.sclrtc.result import Imputation, cell_table
 from cellgaps.sclrtc.scale import Scale, log_base
 from cellgaps.sclrtc.settings import Preset, resolve_settings
+from cellgaps.tasks import Executor, Workers
 
 log = logging.getLogger("cellgaps")
 
@@ -44,6 +45,7 @@ class Run:
         batch_key: "CellValues | None" = None,
         genes: "GeneSelection | None" = None,
         checkpoint: FilePath | None = None,
+        executor: "Executor | None" = None,
         seed: int | None = None,
         threads: int | None = None,
         progress: bool | None = None,
@@ -51,6 +53,7 @@ class Run:
     ) -> None:
         self._settings = resolve_settings(preset, **method)
         self._seed, self._threads, self._progress = resolve_seed(seed), resolve_threads(threads), progress
+        self._workers = None if executor is None else Workers(executor, threads)
         self.expression = as_expression(data, layer=layer)
         matrix, annotations = self.expression.matrix, self.expression.annotations
         self._wanted = gene_mask(genes, annotations.var, "genes")
@@ -98,7 +101,7 @@ class Run:
             per_cell.append((block.marked(block.filled), block.steps, block.converged))
             receive(block.finished(matrix.data[matrix.indptr[start] : matrix.indptr[done]]))
 
-        def keep(block: Block) -> None:  # called from another thread, where no signal can cut it short
+        def keep(block: Block) -> None:  # locally, called from another thread, where no signal can cut it short
             if self._journal:
                 self._journal.append(block)
             deliver(block)
@@ -106,7 +109,15 @@ class Run:
         for block in self._journal.replay(run_name) if self._journal else ():
             deliver(block)
         with progress_bar(self._progress, "imputing", matrix.shape[0], "cell", done=done) as advance:
-            _native.impute_cells(_native.Job(self._threads, advance), problem, done, lambda *got: keep(Block(*got)))
+
+            def keep_and_count(block: Block) -> None:
+                keep(block)
+                advance(len(block.lengths))
+
+            if self._workers:
+                self._workers.map(complete_cells, problem.parts(done), keep_and_count)
+            else:
+                _native.impute_cells(_native.Job(self._threads, advance), problem, done, lambda *got: keep(Block(*got)))
         return cell_table(self.expression.cell_names, *map(np.concatenate, zip(*per_cell, strict=True)))
 
     def in_memory(self) -> Imputation:
