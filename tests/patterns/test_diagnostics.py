@@ -6,8 +6,10 @@ from polars.testing import assert_frame_equal
 from scipy.signal import lfilter
 
 import cellgaps as cg
+from cellgaps.cogaps.diagnostics import diagnose
 from cellgaps.cogaps.mixing import effective_samples, split_r_hat
 from cellgaps.cogaps.modes import similarities, total_weights
+from cellgaps.cogaps.problem import Problem
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -49,6 +51,16 @@ def test_a_long_run_is_converged(fit, counts):
     assert found.chains["same_mode"].all()
     assert fit.patterns["stability"].min() > 0.99
     assert fit.patterns["found_by"].to_list() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(("fall", "converged", "words"), [(20, True, "too little to matter"), (2000, False, "falling")])
+def test_a_clear_drift_counts_only_if_it_is_large(fit, counts, fall, converged, words):
+    falling = fit.trace.with_columns(chi_square=1e5 - np.linspace(0, 2 * fall, len(fit.trace)))
+    chain = replace(fit, trace=falling)
+    found = diagnose(chain, [chain], Problem(counts.X))
+    assert found.r_hat > 2
+    assert found.converged is converged
+    assert words in found.verdict
 
 
 def test_small_settled_runs_raise_no_false_alarm(fit, counts):

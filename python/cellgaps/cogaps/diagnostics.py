@@ -160,6 +160,8 @@ def _verdict(fault: str | None, chains: pl.DataFrame, patterns: pl.DataFrame) ->
     if fault:
         return f"Not converged: {fault}. Run again with several times as many iterations."
     findings = ["Converged: the fit was steady while samples were taken."]
+    if (r_hat := chains["r_hat"].to_numpy()[chains["kept"].to_numpy()].item()) > MAX_R_HAT:
+        findings.append(f"Chi-square crept (R-hat {r_hat:.2f}), but by too little to matter.")
     if n_empty := patterns["empty"].sum():
         findings.append(f"Empty patterns: {n_empty} of {len(patterns)}. The data support fewer than were asked for.")
     if len(chains) == 1:
