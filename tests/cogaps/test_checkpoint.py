@@ -53,6 +53,13 @@ def test_a_call_without_a_seed_takes_up_the_stored_one(quick, planted, tmp_path)
     assert (first.seed, first.chi_square) == (second.seed, second.chi_square)
 
 
+def test_a_checkpoint_suits_a_cpu_that_rounds_logarithms_otherwise(quick, planted, tmp_path, monkeypatch):
+    first = quick(planted[0], transform="log1p", checkpoint=tmp_path / "run")
+    log1p = np.log1p
+    monkeypatch.setattr(np, "log1p", lambda values, out: np.nextafter(log1p(values), np.float32(np.inf)))
+    assert quick(planted[0], transform="log1p", checkpoint=tmp_path / "run").chi_square == first.chi_square
+
+
 def test_another_runs_checkpoint_is_refused_and_kept(quick, planted, tmp_path):
     data, path = planted[0], tmp_path / "run"
     quick(data, checkpoint=path)
@@ -61,6 +68,7 @@ def test_another_runs_checkpoint_is_refused_and_kept(quick, planted, tmp_path):
         (data, {"n_patterns": 4}, "n_patterns=3, not 4"),
         (data, {"seed": 1}, "seed=0, not 1"),
         (data, {"uncertainty": np.ones(data.shape)}, "made from other"),
+        (data, {"transform": "log1p"}, "other data"),
         (data * 1.01, {}, "other data"),
     ]:
         with pytest.raises(cg.InputError, match=reason):

@@ -1,11 +1,13 @@
 """From the user's data to the problem that chains run on."""
 
 import logging
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.checkpoint import fingerprint
 from cellgaps.cogaps.problem import Problem, read_uncertainty
 from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
 from cellgaps.inputs import Expression
@@ -27,7 +29,8 @@ def prepare(
     scale = choose_transform(transform, expression.matrix, has_uncertainty=uncertainty is not None)
     log.info("factorizing %s", scale)
     matrix = scale.apply(expression.matrix)
-    problem = Problem(matrix if chosen.all() else matrix[:, chosen])
+    origin = f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {scale!r}"
+    problem = Problem(matrix if chosen.all() else matrix[:, chosen], origin=origin)
     del matrix
     if uncertainty is not None:
         problem = problem.with_uncertainty(read_uncertainty(uncertainty, expression)[:, chosen])

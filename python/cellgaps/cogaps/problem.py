@@ -29,6 +29,9 @@ class Problem:
     weights: Floats | None = None
     fixed_genes: Floats | None = None
     fixed_cells: Floats | None = None
+    origin: str = ""
+    """Identifies the values before their transform. A logarithm's last bit differs between CPUs, and a checkpoint must
+    still resume on another node."""
 
     def __post_init__(self) -> None:
         used = self.matrix.data if self.weights is None else self.matrix.data[self.weights > 0]
@@ -54,7 +57,8 @@ class Problem:
     def fingerprints(self) -> dict[str, str]:
         matrix = self.matrix
         extras = {"uncertainty": self.weights, "fixed_genes": self.fixed_genes, "fixed_cells": self.fixed_cells}
-        return {"data": fingerprint(np.array(matrix.shape), matrix.indptr, matrix.indices, matrix.data)} | {
+        layout = np.array(matrix.shape), matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+        return {"data": fingerprint(*layout) + self.origin} | {
             name: fingerprint(array) for name, array in extras.items() if array is not None
         }
 
