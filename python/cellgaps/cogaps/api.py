@@ -151,8 +151,6 @@ def factorize(
         posterior, diagnostics, record = fit_in_subsets(problem, settings, division, n_chains, runner)
     else:
         chains = _run_chains(problem, settings, division, n_chains, runner)
-        if fixed is None:
-            chains = [heaviest_first(chain) for chain in chains]
         posterior = best_of(chains)
         diagnostics, record = diagnose(posterior, chains, problem), None
     fit = Factorization(
@@ -182,5 +180,7 @@ def _run_chains(
             for index, seed in seeds
         ]
     chains = (Chain(f"chain_{index}", problem, settings, seed) for index, seed in seeds)
-    runner.run(chains, "factorize", n_chains * settings.n_iterations, fits.append)
+    is_free = problem.fixed_genes is None and problem.fixed_cells is None
+    n_iterations = n_chains * settings.n_iterations
+    runner.run(chains, "factorize", n_iterations, lambda fit: fits.append(heaviest_first(fit) if is_free else fit))
     return fits
