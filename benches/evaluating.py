@@ -28,8 +28,9 @@ def command(*arguments: str) -> None:
         start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "cellgaps", "evaluate", *arguments, "-o", table], check=True)
         total = time.perf_counter() - start
-        _, _, *inside = pl.read_csv(table)["seconds"]
-    print(f"{total:.1f} s in all, {sum(inside):.1f} s in the imputers (not the baselines): {total / sum(inside):.2f}x")
+        _, average, *asked = pl.read_csv(table)["seconds"]
+    print(f"{total:.1f} s in all, {sum(asked):.1f} s in the imputers asked for, {average:.1f} s in the baseline's")
+    print(f"{total / (sum(asked) + average):.2f}x all the imputations, {total / sum(asked):.2f}x those asked for")
 
 
 def memory(*names: str) -> None:

@@ -28,7 +28,9 @@ def test_every_test_that_applies_is_run_beside_the_baselines(data):
     table = cg.evaluate(data, imputers, labels="label", time="time", truth="truth", seed=0)
     rows = table.rows_by_key("imputer", named=True, unique=True)
     assert list(rows) == [*BASELINES, *imputers]
-    assert {"masked_pcc", "molecule_mse", "false_correlations", "true_zeros_filled", "ari", "pos"} < set(table.columns)
+    assert {"masked_pcc", "molecule_mse", "false_correlations", "true_zeros_filled", "ari_se", "pos_se"} < set(
+        table.columns
+    )
     scores = table.drop("imputer", "seconds", "verdict")
     assert scores.row(2) == scores.row(0)
     assert scores.row(4) != scores.row(5)
@@ -92,7 +94,8 @@ def test_bad_arguments_are_refused_before_any_imputer_runs(data, options, messag
             {"ari": 0.6, "false_correlations": 0.4},
             "Mixed: better on clustering; correlates 40% of unrelated gene pairs.",
         ),
-        ({"ari": 0.4}, "Harms: worse on clustering."),
+        ({"ari": 0.4, "ari_se": 0.03}, "Harms: worse on clustering."),
+        ({"ari": 0.4, "ari_se": 0.05, "molecule_mse": 0.9}, "Helps: better on held-out molecules."),
         ({"ari": 0.51}, "No clear effect: about the same as no imputation on held-out molecules and clustering."),
     ],
 )

@@ -67,7 +67,7 @@ def _as_text(table: "pl.DataFrame") -> str:
         lines.append(
             [
                 column.name,
-                "higher" if column.name in HIGHER_IS_BETTER else "lower",
+                "higher" if column.name in HIGHER_IS_BETTER else "" if column.name.endswith("_se") else "lower",
                 *("-" if value is None else f"{value:.3f}" for value in column),
             ]
         )

@@ -77,15 +77,19 @@ class Intact:
             points = components_of(imputed, self.logged, generator(self.seed))
         if known.groups is not None:
             runs = kmeans_scores(points, known.groups, runs=KMEANS_RUNS, seed=self.seed)
-            scores |= runs.drop("run").mean().row(0, named=True)
+            scores |= _with_error("ari", runs["ari"].to_list()) | {"nmi": float(runs["nmi"].to_numpy().mean())}
         if known.stages is not None:
             orders = [pseudotime(points, stages=known.stages, n_clusters=k, seed=self.seed) for k in TREE_SIZES]
-            for score in (kendall_tau, pos):
-                scores[score.__name__] = float(np.mean([score(known.stages, order.pseudotime) for order in orders]))
+            scores |= _with_error("pos", [pos(known.stages, order.pseudotime) for order in orders])
+            scores["kendall_tau"] = float(np.mean([kendall_tau(known.stages, order.pseudotime) for order in orders]))
         if known.truth is not None:
             truth, guess = (with_values(m, paper_scale(m.data, self.logged)) for m in (known.truth, imputed))
             scores |= {"truth_rmse": sse(truth, guess) / np.prod(truth.shape) ** 0.5, "truth_pcc": pcc(truth, guess)}
         return scores
+
+
+def _with_error(name: str, runs: list[float]) -> dict[str, float]:
+    return {name: float(np.mean(runs)), f"{name}_se": float(np.std(runs, ddof=1) / len(runs) ** 0.5)}
 
 
 def plan(matrix: Matrix, logged: bool, known: Known, repeats: int, seed: int) -> list[Callable[[], Trial]]:

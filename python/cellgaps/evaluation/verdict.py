@@ -1,11 +1,14 @@
 """Turns an imputer's scores into a few plain sentences."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 Scores = Mapping[str, float | None]
 
 HIGHER_IS_BETTER = {"masked_pcc", "dropouts_filled", "ari", "nmi", "kendall_tau", "pos", "truth_pcc"}
+STANDARD_ERRORS = 2.5
+"""Runs of k-means scatter so widely that a fixed margin alone would let the seed decide the verdict."""
 
 
 class Rule(NamedTuple):
@@ -65,7 +68,8 @@ def _compare(scores: Scores, other: Scores, rules: tuple[Rule, ...]) -> tuple[li
                 if rule.score in HIGHER_IS_BETTER
                 else (theirs - ours, rule.margin * theirs)
             )
-            if abs(gain) > margin:
+            noise = math.hypot(*(side.get(f"{rule.score}_se") or 0 for side in (scores, other)))
+            if abs(gain) > max(margin, STANDARD_ERRORS * noise):
                 (gains if gain > 0 else losses).append(rule.subject)
     return gains, losses
 
