@@ -1,6 +1,7 @@
 """The command line. Each command's module imports the heavy libraries only when it runs."""
 
 import argparse
+import gc
 import logging
 import sys
 import warnings
@@ -28,12 +29,23 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _load_libraries() -> None:
+    """Their many objects are never garbage, so the collector need not search them as they load, nor at exit."""
+    gc.disable()
+    import cellgaps.inputs  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     log = logging.getLogger("cellgaps")
     log.setLevel(logging.WARNING if arguments.quiet else logging.INFO)
     try:
+        if argv is None:  # the process is ours
+            _load_libraries()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
             arguments.run(arguments)
