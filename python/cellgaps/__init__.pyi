@@ -8,6 +8,7 @@ from .errors import InputError as InputError
 from .evaluation.api import evaluate as evaluate
 from .io.read import read as read
 from .io.results import load as load
+from .io.tables import write_table as write_table
 from .io.write import write as write
 from .patterns.choice import PatternChoice as PatternChoice
 from .patterns.sweep import choose_n_patterns as choose_n_patterns

@@ -1,7 +1,7 @@
 """The one door for data: whatever comes in leaves as a checked sparse matrix with names."""
 
 import os
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -14,11 +14,12 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.io.annotated import annotations_of, choices, fresh_copy, matrix_of
-from cellgaps.io.files import is_path, reading
-from cellgaps.io.names import Names, are_real
+from cellgaps.io.annotated import annotations_of, choices, fresh_copy, layers_of, matrix_of
+from cellgaps.io.files import reading_any
+from cellgaps.io.names import Names
 from cellgaps.io.read import ReadOptions, as_anndata, report_size
 from cellgaps.io.sparse import Matrix as Matrix
+from cellgaps.io.sparse import is_whole, to_csr
 
 Data: TypeAlias = (
     "str | os.PathLike[str] | anndata.AnnData | npt.NDArray[Any] | sp.spmatrix[Any] | sp.sparray[Any]"
@@ -52,13 +53,12 @@ class Expression:
         return cast(Names, self.annotations.var_names)
 
     @property
-    def has_cell_names(self) -> bool:
-        """False if the cells are only numbered, as those of an array are, and so must be matched by position."""
-        return are_real(self.cell_names)
-
-    @property
-    def has_gene_names(self) -> bool:
-        return are_real(self.gene_names)
+    def holds_imputed_counts(self) -> bool:
+        """Whether the values are whole numbers, but for those that a layer of `impute` marks as filled."""
+        layers = self.annotations.layers
+        marks = (layers[name] for name in layers_of(self.annotations) if name.endswith("_filled"))
+        observed = (self.matrix - self.matrix.multiply(to_csr(filled)) for filled in marks if filled.dtype == np.bool_)
+        return any(values.nnz and is_whole(values) for values in observed)
 
     def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False) -> anndata.AnnData:
         """A new AnnData with `matrix` as X and copies of the annotations, and if asked of the layers and `.raw`."""
@@ -91,7 +91,7 @@ def as_expression(data: Data, *, layer: str | None = None, **reading_options: An
         if layer is not None or reading_options:
             raise InputError("the data has been read already, so no layer or reading option can apply")
         return data
-    with reading(data) if is_path(data) else nullcontext() as source:
+    with reading_any(data) as source:
         annotated = as_anndata(source or data, layer, ReadOptions(**reading_options))
         matrix = matrix_of(annotated, layer)
         annotations = annotations_of(annotated, layer)
@@ -132,6 +132,8 @@ def _fault(matrix: Matrix, annotations: anndata.AnnData) -> str | None:
 def _alternatives(data: anndata.AnnData) -> str:
     usable = []
     for layer in choices(data):
+        if layer in data.layers and data.layers[layer].dtype == np.bool_:
+            continue
         with suppress(InputError):
             if not _fault(matrix_of(data, layer), annotations_of(data, layer)):
                 usable.append(layer)

@@ -9,7 +9,7 @@ from cellgaps.cogaps.chains import MAX_CHAINS, Chain, Runner, require_room_for_r
 from cellgaps.cogaps.diagnostics import diagnose
 from cellgaps.cogaps.modes import best_of, heaviest_first
 from cellgaps.cogaps.posterior import Posterior
-from cellgaps.cogaps.prepare import prepare
+from cellgaps.cogaps.prepare import Given, prepare
 from cellgaps.cogaps.problem import Problem, read_fixed
 from cellgaps.cogaps.result import Factorization
 from cellgaps.cogaps.settings import DEFAULT_ITERATIONS, PerSide, Sampler, Settings, SnapshotPhase, check_settings
@@ -63,8 +63,8 @@ def factorize(
             stable each pattern is.
         sampler: "blocks" is much the faster. "queue" is the paper's asynchronous scheme. Both find one posterior.
         transform: "counts" scales cells to the median library size and takes log1p; "log1p" only takes log1p; "none"
-            fits the values as given. "auto" picks "counts" for whole numbers, "log1p" for other values that pass 50,
-            and otherwise, or with `uncertainty`, "none". Another result's `.transform` repeats that one.
+            fits the values as given. "auto" picks "counts" for whole numbers and imputed counts, "log1p" for other
+            values that pass 50, and otherwise, or with `uncertainty`, "none". Another result's `.transform` repeats it.
         layer: Fit this layer of an AnnData (or "raw") instead of X.
         mask_var: Fit only these genes: a boolean column of var, a mask, or names. Library sizes count every gene.
         uncertainty: The SD of each (transformed) value, as a matrix or a file. Infinity ignores an entry. The default,
@@ -162,6 +162,7 @@ def factorize(
         settings=settings,
         transform=scale,
         source=expression.source,
+        given=Given.of(problem.matrix, len(chosen)),
     )
     if receiver is not None and key_added is not None:
         fit._add_to(receiver, key_added, chosen)

@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -10,10 +10,23 @@ import numpy.typing as npt
 from cellgaps.checkpoint import fingerprint
 from cellgaps.cogaps.problem import Problem, read_uncertainty
 from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
-from cellgaps.inputs import Expression
+from cellgaps.inputs import Expression, Matrix
 from cellgaps.io.labels import GeneSelection, gene_mask
 
 log = logging.getLogger("cellgaps")
+
+
+class Given(NamedTuple):
+    n_genes: int
+    """Of the input, before `mask_var`."""
+    shape: tuple[int, int]
+    """Of what was fitted."""
+    total: float
+    """Of the values that were fitted, after the transform."""
+
+    @classmethod
+    def of(cls, fitted: Matrix, n_genes: int) -> Self:
+        return cls(n_genes, fitted.shape, float(fitted.data.sum(dtype=np.float64)))
 
 
 class Prepared(NamedTuple):
@@ -26,6 +39,8 @@ def prepare(
     expression: Expression, transform: TransformName | Transform, mask_var: "GeneSelection | None", uncertainty: Any
 ) -> Prepared:
     chosen = gene_mask(mask_var, expression.annotations.var, "mask_var")
+    if transform == "auto" and uncertainty is None and expression.holds_imputed_counts:
+        transform = "counts"
     scale = choose_transform(transform, expression.matrix, has_uncertainty=uncertainty is not None)
     log.info("factorizing %s", scale)
     matrix = scale.apply(expression.matrix)

@@ -11,11 +11,13 @@ import polars as pl
 
 from cellgaps.cogaps.diagnostics import Diagnostics
 from cellgaps.cogaps.posterior import Posterior, Snapshot
+from cellgaps.cogaps.prepare import Given
 from cellgaps.cogaps.settings import Settings
 from cellgaps.cogaps.subset_record import Subsets
 from cellgaps.cogaps.transform import Transform
-from cellgaps.io.annotated import fresh_copy
-from cellgaps.io.names import Names
+from cellgaps.errors import InputError
+from cellgaps.io.annotated import annotations_of, fresh_copy
+from cellgaps.io.names import Names, some
 from cellgaps.io.results import save_result
 from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.methods import Interpretation
@@ -42,6 +44,8 @@ class Factorization(Posterior, Interpretation):
     """The sweep that chose the number of patterns, after `-k auto`."""
     subsets: Subsets | None = None
     """The first pass, if the patterns are a consensus of subsets. `trace` is then the sum over the last pass."""
+    given: Given | None = None
+    """What tells the data that were fitted from other data. A result of R has none."""
 
     @property
     def patterns(self) -> pl.DataFrame:
@@ -96,6 +100,8 @@ class Factorization(Posterior, Interpretation):
         }
         if self.diagnostics.converged is not None:
             data.uns[key]["diagnostics"] = _storable(vars(self.diagnostics))
+        if self.given:
+            data.uns[key]["given"] = _storable(self.given._asdict())
         if self.choice:
             data.uns[key]["choice"] = _storable(vars(self.choice))
         if self.subsets:
@@ -103,13 +109,23 @@ class Factorization(Posterior, Interpretation):
             data.uns[key]["subsets"] = _storable(vars(self.subsets) | {"sets": sets})
 
     @classmethod
-    def from_anndata(cls, data: anndata.AnnData) -> Self:
-        """The reverse of `to_anndata`. It takes the result out of `data`, and keeps the rest as the annotations."""
-        stored = data.uns.pop(KEY)
+    def from_anndata(cls, data: anndata.AnnData, key: str = KEY) -> Self:
+        """The result that `key_added=key` or `to_anndata` put into `data`, which is not changed.
+
+        It has the annotations that `data` has now, such as later clusters and embeddings. If cells or genes have been
+        taken out, it has the weights of the rest, with the chi-square and diagnostics of the whole fit.
+        """
+        if key not in data.uns or f"{key}_top_share" not in data.varm:
+            keys = (name.removesuffix("_top_share") for name in data.varm if name.endswith("_top_share"))
+            raise InputError(f"this AnnData holds no factorization under {key!r}; it holds: {some(keys, 10)}")
+        data = fresh_copy(annotations_of(data, None), None, layers=False)
+        if (left_out := np.isnan(data.varm[key]).any(axis=1)).any():
+            data = data[:, ~left_out].copy()
+        stored = data.uns.pop(key)
         snapshots = (Snapshot(int(iteration), **at) for iteration, at in stored["snapshots"].items())
         fields: dict[str, Any] = (
-            {name: data.obsm.pop(KEY + suffix) for name, suffix in _CELL_MATRICES.items()}
-            | {name: data.varm.pop(KEY + suffix) for name, suffix in _GENE_MATRICES.items()}
+            {name: data.obsm.pop(key + suffix) for name, suffix in _CELL_MATRICES.items()}
+            | {name: data.varm.pop(key + suffix) for name, suffix in _GENE_MATRICES.items()}
             | {name: kind(stored[name]) for name, kind in _NUMBERS.items()}
         )
         return cls(
@@ -124,6 +140,7 @@ class Factorization(Posterior, Interpretation):
             diagnostics=Diagnostics(**_restored(stored.get("diagnostics", {}))),
             choice=PatternChoice(**_restored(stored["choice"])) if "choice" in stored else None,
             subsets=_restored_subsets(stored["subsets"]) if "subsets" in stored else None,
+            given=Given(**_restored(stored["given"])) if "given" in stored else None,
         )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeAlias, TypeGuard
 
@@ -53,3 +53,8 @@ def reading(source: FilePath) -> Iterator[Path]:
             raise
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(f"{path}: it is damaged, or not in the format that its name says ({cause})") from error
+
+
+def reading_any(data: object) -> AbstractContextManager[Path | None]:
+    """As `reading`, but yields None for data in memory."""
+    return reading(data) if is_path(data) else nullcontext()

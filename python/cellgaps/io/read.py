@@ -209,7 +209,9 @@ def grid_in_memory(data: Any) -> Grid:
         except ValueError as error:
             raise InputError("the rows of the matrix differ in length") from error
     if not hasattr(data, "shape") or not hasattr(data, "dtype") or isinstance(data, pl.Series | pd.Series):
-        raise InputError(f"expected a path, AnnData, array, sparse matrix or data frame, not {type(data).__name__}")
+        kind = type(data).__name__
+        advice = ": give its .to_anndata()" if kind == "Imputation" else ""
+        raise InputError(f"expected a path, AnnData, array, sparse matrix or data frame, not {kind}{advice}")
     if len(data.shape) == 2:
         check_shape(*data.shape)
     return Grid.nameless(to_csr(data))

@@ -66,7 +66,10 @@ def _load_h5ad(path: Path) -> "Factorization | Imputation":
     with open_hdf5(path) as file:
         mark = anndata.io.read_elem(file["uns"][_MARK]) if f"uns/{_MARK}" in file else None
         if not isinstance(mark, Mapping) or "format_version" not in mark:
-            raise InputError("it holds no cellgaps result. For an expression matrix, use `read`.")
+            raise InputError(
+                "it holds no cellgaps result that `save` wrote. For an expression matrix, use `read`; for a fit that"
+                " key_added stored, then use `Factorization.from_anndata`."
+            )
         if mark["format_version"] > FORMAT_VERSION or mark["kind"] not in _KINDS:
             raise InputError(f"it was written by a newer cellgaps ({mark.get('version')}): upgrade to open it")
         stored = read_h5ad(file)

@@ -15,6 +15,7 @@ Matrix: TypeAlias = "sp.csr_matrix[Any]"
 
 _BLOCK_ENTRIES = 2**20
 _SPARSE_BLOCK_ENTRIES = 2**25  # most of them zeros
+_CACHED_VALUES = 2**18
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -55,6 +56,11 @@ def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
     columns.resize(filled, refcheck=False)
     starts = np.concatenate(offsets)
     return sp.csr_matrix((values, columns, starts), shape=(len(starts) - 1, n_columns))
+
+
+def is_whole(matrix: Matrix) -> bool:
+    chunks = (matrix.data[start : start + _CACHED_VALUES] for start in range(0, matrix.nnz, _CACHED_VALUES))
+    return all(np.array_equal(chunk, np.rint(chunk)) for chunk in chunks)
 
 
 def _is_stored_by_column(matrix: Any) -> bool:

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from cellgaps.io.annotated import layers_of
 from cellgaps.io.names import as_names, made_unique, some
+from cellgaps.io.sparse import Matrix
 
 log = logging.getLogger("cellgaps")
 
@@ -30,6 +31,14 @@ def write_anndata(data: anndata.AnnData, path: Path) -> None:
             storable.write_zarr(path, convert_strings_to_categoricals=False)
         else:
             storable.write_h5ad(path, convert_strings_to_categoricals=False)
+
+
+def append_rows(group: Any, name: str, rows: Matrix, chunk: int) -> None:
+    """Starts or extends a sparse matrix in an HDF5 or Zarr group, which stores it in chunks of `chunk` entries."""
+    if name in group:
+        anndata.io.sparse_dataset(group[name]).append(rows)
+    else:
+        anndata.io.write_elem(group, name, rows, dataset_kwargs={"indptr_dtype": np.int64, "chunks": (chunk,)})
 
 
 def _storable(data: anndata.AnnData) -> anndata.AnnData:

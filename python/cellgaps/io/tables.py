@@ -28,9 +28,14 @@ def check_table_output(path: FilePath, *inputs: Path | None) -> Path:
     return path
 
 
-def write_table(table: pl.DataFrame, path: FilePath, *inputs: Path | None) -> None:
-    """Writes CSV, TSV or Parquet, by suffix. In text, lists are joined by semicolons."""
-    path = check_table_output(path, *inputs)
+def write_table(table: pl.DataFrame, path: FilePath) -> None:
+    """Writes a Polars table, such as `markers` or `enrich` gives, as CSV, TSV or Parquet, by suffix.
+
+    In text, lists are joined by semicolons, and no name can run as a formula in a spreadsheet.
+    """
+    if not isinstance(table, pl.DataFrame):
+        raise InputError(f"write_table takes a Polars table, not a {type(table).__name__}: for a matrix, use `write`")
+    path = check_table_output(path)
     with atomic_output(path) as draft:
         if suffix_of(path) == ".parquet":
             table.write_parquet(draft)

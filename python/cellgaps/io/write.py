@@ -1,7 +1,7 @@
 """Writes an expression matrix, in the format that the file's name says."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import cellgaps
 from cellgaps.errors import InputError
 from cellgaps.io import parts
 from cellgaps.io.annotated import annotations_of, fresh_copy, matrix_of
-from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading, suffix_of
+from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading_any, suffix_of
 from cellgaps.io.market import write_market
 from cellgaps.io.names import Names, Side, as_names, made_unique
 from cellgaps.io.output import atomic_output, check_output, open_output
@@ -47,7 +47,7 @@ def check_write(path: FilePath, *inputs: Path | None) -> Path:
 
 
 def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
-    """Writes a matrix with its names. The file appears whole or not at all.
+    """Writes a matrix with its names. The file appears whole or not at all. For tables, see `write_table`.
 
     Args:
         data: An AnnData, array, sparse matrix or frame with cells in rows, or the path of a file to convert.
@@ -63,7 +63,7 @@ def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
             raise InputError(f"cells={cells!r} does not apply to a factorization")
         write_folder(data, path)
         return
-    with reading(data) if is_path(data) else nullcontext() as source:
+    with reading_any(data) as source:
         path = check_write(path, source or getattr(data, "filename", None))
         annotated = as_anndata(source or data)
     suffix = suffix_of(path)

@@ -1,12 +1,14 @@
 """What the fit predicts for chosen genes, and how far the data lie from it."""
 
 from collections.abc import Iterable
+from math import isclose
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from cellgaps.cogaps.problem import read_uncertainty
+from cellgaps.errors import InputError
 from cellgaps.inputs import Data, Expression, Matrix, as_expression
 from cellgaps.io.labels import GeneSelection, gene_mask
 from cellgaps.io.limits import require_memory
@@ -14,6 +16,8 @@ from cellgaps.io.names import Names, positions
 
 if TYPE_CHECKING:
     from cellgaps.cogaps.result import Factorization
+
+_SAME_TOTAL = 1e-3  # lets through values that a text file has rounded
 
 
 def reconstruct(fit: "Factorization", genes: "GeneSelection | None" = None) -> np.ndarray:
@@ -37,7 +41,14 @@ def residuals(
     """
     expression, rows = as_expression(data, layer=layer), gene_rows(fit, genes)
     require_memory(16 * len(fit.cell_mean) * len(rows), f"the residuals of {len(rows):,} genes")
-    values = observed(fit, expression, rows).toarray().astype(np.float32, copy=False)
+    whole = observed(fit, expression, np.arange(len(fit.gene_mean)))
+    total = whole.data.sum(dtype=np.float64)
+    if fit.given and fit.given.shape == whole.shape and not isclose(total, fit.given.total, rel_tol=_SAME_TOTAL):
+        raise InputError(
+            f"these are not the values that were fitted ({fit.transform}): give the data, with all its"
+            f" {fit.given.n_genes:,} genes, and the layer that `factorize` was given"
+        )
+    values = whole[:, rows].toarray().astype(np.float32, copy=False)
     sigma = 0.1 * np.maximum(values, 1)
     if uncertainty is not None:
         given = _part(read_uncertainty(uncertainty, expression), fit, expression, rows).toarray()

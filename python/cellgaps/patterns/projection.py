@@ -44,7 +44,7 @@ def project(
     pattern's gene weight that those genes carry. The SDs take the gene weights as known.
 
     Args:
-        data: The new cells, as raw as the fitted ones were, and with all their genes.
+        data: The new cells, as raw as the fitted ones were (or normalised to the same total), with all their genes.
         gene_key: The column of the new var that names genes as the fit does. By default, whichever matches best.
         transform: By default, the fit's own.
         options: Those of `factorize`, such as `n_iterations` (2,000), `uncertainty`, `seed` and `threads`.
@@ -56,6 +56,8 @@ def project(
     rows = rows[shared]
     coverage = _coverage(fit, rows)
     scale = _stored_transform(fit, expression) if transform is None else transform
+    if transform is None and shared.all():
+        _check_library_sizes(fit)
     projected = _refit(fit, expression, options, transform=scale, mask_var=shared, fixed_genes=fit.gene_mean[rows])
     by_pattern = pl.DataFrame([*projected.diagnostics.patterns, pl.Series("coverage", coverage)])
     projected = replace(
@@ -121,9 +123,18 @@ def _coverage(fit: "Factorization", rows: np.ndarray) -> np.ndarray:
     return np.asarray(coverage)
 
 
+def _check_library_sizes(fit: "Factorization") -> None:
+    """For new data that hold fitted genes only."""
+    if fit.transform.kind == "counts" and fit.given and len(fit.gene_mean) < fit.given.n_genes:
+        raise InputError(
+            f"the new data hold only fitted genes, but the fit's library sizes counted all {fit.given.n_genes:,}."
+            " Give the new cells with all their genes (transform=fit.transform insists)."
+        )
+
+
 def _stored_transform(fit: "Factorization", expression: Expression) -> Transform:
     """Refuses data that are plainly on another scale than the fitted data were."""
-    looks = choose_transform("auto", expression.matrix).kind
+    looks = "counts" if expression.holds_imputed_counts else choose_transform("auto", expression.matrix).kind
     if fit.transform.kind == "none":
         largest_fitted = (fit.gene_mean.max(axis=0) * fit.cell_mean.max(axis=0)).max()
         is_other = looks != "none" and expression.matrix.data.max() > _FAR_ABOVE * largest_fitted

@@ -13,6 +13,7 @@ from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath
 from cellgaps.io.limits import require_memory
 from cellgaps.io.output import atomic_output, check_output
+from cellgaps.io.storable import append_rows
 from cellgaps.options import resolve_seed, resolve_threads
 from cellgaps.progress import progress_bar
 from cellgaps.simulation.design import Design, checked_design
@@ -36,43 +37,30 @@ def simulate(
 ) -> anndata.AnnData:
     """Simulates counts with dropouts, by the Splatter model.
 
-    Parameters
-    ----------
-    groups
-        The number of equal groups of cells (3), or each group's share.
-    paths
-        True makes each group a continuous path that starts where the one before it ends. A list names each path's
-        parent, with 0 for the origin: `[0, 1, 1]` is a trunk and two branches.
-    n_patterns
-        Plants this many programmes in place of groups. Each cell is a mixture, led by one of them.
-    library_size, library_scale
-        The median true total of a cell (5 x `n_genes`), and the SD of its logarithm (0.2).
-    mean_shape
-        The shape of the gamma distribution of gene means (0.6).
-    outlier_probability, outlier_location, outlier_scale
-        The chance that a gene is highly expressed (0.05), and the mean (4) and SD (0.5) of its log factor.
-    de_probability, de_down, de_location, de_scale
-        The chance that a gene is changed in a group (0.15), that a change is downwards (0.5), and the mean (2) and
-        SD (0.7) of its log factor. Each is one number, or one for each group.
-    nonlinear_probability
-        The chance that a gene wanders along a path (0.1).
-    bcv, bcv_df
-        The common biological coefficient of variation (0.1), and the degrees of freedom of its spread (60).
-    dropout, zeros
-        Either the share of the true non-zeros that drop out (0.3), or the share of zeros to end with.
-    dropout_shape
-        The slope of the logistic dropout curve against the log mean (-1).
-    truth
-        False leaves out the counts before dropout, to save memory.
+    Args:
+        groups: The number of equal groups of cells (3), or each group's share.
+        paths: True makes each group a continuous path that starts where the one before it ends. A list names each
+            path's parent, with 0 for the origin: `[0, 1, 1]` is a trunk and two branches.
+        n_patterns: Plants this many programmes in place of groups. Each cell is a mixture, led by one of them.
+        library_size, library_scale: The median true total of a cell (5 x `n_genes`), and the SD of its logarithm (0.2).
+        mean_shape: The shape of the gamma distribution of gene means (0.6).
+        outlier_probability, outlier_location, outlier_scale: The chance that a gene is highly expressed (0.05), and
+            the mean (4) and SD (0.5) of its log factor.
+        de_probability, de_down, de_location, de_scale: The chance that a gene is changed in a group (0.15), that a
+            change is downwards (0.5), and the mean (2) and SD (0.7) of its log factor. Each is one number, or one for
+            each group.
+        nonlinear_probability: The chance that a gene wanders along a path (0.1).
+        bcv, bcv_df: The common biological coefficient of variation (0.1), and the degrees of freedom of its
+            spread (60).
+        dropout, zeros: Either the share of the true non-zeros that drop out (0.3), or the share of zeros to end with.
+        dropout_shape: The slope of the logistic dropout curve against the log mean (-1).
+        truth: False leaves out the counts before dropout, to save memory.
 
-    Returns
-    -------
-    An AnnData with `X` (CSR float32 counts), `layers["truth"]` (before dropout), `obs["label"]`,
-    `obs["library_size"]`, `var["is_de"]`, `var["base_mean"]`, `varm["de_factors"]` and `uns["simulation"]` (the
-    options and seed). Paths add `obs["time"]`; programmes add `obsm["true_patterns"]` and `varm["true_patterns"]`.
+    Returns:
+        An AnnData with `X` (CSR float32 counts), `layers["truth"]` (before dropout), `obs["label"]`,
+        `obs["library_size"]`, `var["is_de"]`, `var["base_mean"]`, `varm["de_factors"]` and `uns["simulation"]` (the
+        options and seed). Paths add `obs["time"]`; programmes add `obsm["true_patterns"]` and `varm["true_patterns"]`.
 
-    Examples
-    --------
     >>> data = simulate(100, 200, groups=[0.3, 0.7], seed=0)
     >>> data.shape, int((data.obs["label"] == "group1").sum())
     ((100, 200), 30)
@@ -108,16 +96,9 @@ def simulate_to_file(
         data.write_h5ad(draft)
         with h5py.File(draft, "r+") as file:
             for block in blocks:
-                _append(file, "X", block.observed)
+                append_rows(file, "X", block.observed, CHUNK)
                 if block.truth is not None:
-                    _append(file.require_group("layers"), "truth", block.truth)
-
-
-def _append(group: h5py.Group, name: str, rows: Any) -> None:
-    if name in group:
-        anndata.io.sparse_dataset(group[name]).append(rows)
-    else:
-        anndata.io.write_elem(group, name, rows, dataset_kwargs={"indptr_dtype": "int64", "chunks": (CHUNK,)})
+                    append_rows(file.require_group("layers"), "truth", block.truth, CHUNK)
 
 
 def _start(
