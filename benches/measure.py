@@ -21,17 +21,18 @@ class Cost:
     """The peak, less what the process held before."""
 
 
-def _status_mb(field: str) -> float:
-    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+def status_mb(field: str, process: int | str = "self") -> float:
+    """What a process holds now ("VmRSS"), or held at its peak ("VmHWM")."""
+    return int(Path(f"/proc/{process}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
 @contextmanager
 def measured() -> Iterator[Cost]:
     """Yields a cost that is filled in when the block ends."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    cost, before, start = Cost(), _status_mb("VmRSS"), time.perf_counter()
+    cost, before, start = Cost(), status_mb("VmRSS"), time.perf_counter()
     yield cost
-    cost.seconds, cost.peak_mb = time.perf_counter() - start, _status_mb("VmHWM")
+    cost.seconds, cost.peak_mb = time.perf_counter() - start, status_mb("VmHWM")
     cost.added_mb = cost.peak_mb - before
 
 

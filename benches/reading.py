@@ -7,12 +7,11 @@ The inputs are made in FOLDER on the first run (1.1 GB), and kept. `--make` make
 
 import argparse
 import importlib
-import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from measure import in_fresh_process, measured
 
 
 class Case(NamedTuple):
@@ -53,12 +52,10 @@ def measure(reader: str, path: Path) -> tuple[float, float, float]:
     """Seconds without the imports, the process's peak MB, and the MB of a sparse result."""
     module, name = reader.split(".")
     read = getattr(importlib.import_module(module), name)
-    start = time.perf_counter()
-    result = read(path, index_col=0) if module == "pandas" else read(path)
-    seconds = time.perf_counter() - start
-    peak_kb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    with measured() as cost:
+        result = read(path, index_col=0) if module == "pandas" else read(path)
     size = 0 if module == "pandas" else result.X.data.nbytes + result.X.indices.nbytes + result.X.indptr.nbytes
-    return seconds, peak_kb * 1024 / 1e6, size / 1e6
+    return cost.seconds, cost.peak_mb, size / 1e6
 
 
 def main() -> None:
@@ -67,22 +64,21 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
     parser.add_argument("--make", action="store_true")
     arguments = parser.parse_args()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for name in arguments.cases or CASES:
-            case = CASES[name]
-            path = arguments.folder / case.file
-            if not path.exists():
-                fresh.submit(make, path, case.n_cells).result()
-            if arguments.make:
-                continue
-            source = path.parent if ".mtx" in path.name else path
-            seconds, peak, size = fresh.submit(measure, "cellgaps.read", source).result()
-            peer_seconds, peer_peak, _ = fresh.submit(measure, case.peer, source).result()
-            print(
-                f"{name}: {seconds:.2f} s, peak {peak:,.0f} MB for a matrix of {size:,.0f} MB;"
-                f" {case.peer} {peer_seconds:.2f} s, peak {peer_peak:,.0f} MB; {peer_seconds / seconds:.1f}x",
-                flush=True,
-            )
+    for name in arguments.cases or CASES:
+        case = CASES[name]
+        path = arguments.folder / case.file
+        if not path.exists():
+            in_fresh_process(make, path, case.n_cells)
+        if arguments.make:
+            continue
+        source = path.parent if ".mtx" in path.name else path
+        seconds, peak, size = in_fresh_process(measure, "cellgaps.read", source)
+        peer_seconds, peer_peak, _ = in_fresh_process(measure, case.peer, source)
+        print(
+            f"{name}: {seconds:.2f} s, peak {peak:,.0f} MB for a matrix of {size:,.0f} MB;"
+            f" {case.peer} {peer_seconds:.2f} s, peak {peer_peak:,.0f} MB; {peer_seconds / seconds:.1f}x",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

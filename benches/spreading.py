@@ -4,12 +4,10 @@ import argparse
 import os
 import warnings
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
-from measure import in_fresh_process, measured
+from measure import in_fresh_process, measured, status_mb
 
 import cellgaps as cg
 from cellgaps.cli.cluster import local_client
@@ -22,19 +20,15 @@ def run(job: str, n_workers: int, n_cells: int, n_genes: int, options: dict[str,
     with local_client(n_workers, threads=1) if n_workers else nullcontext() as client:
         small = {"n_patterns": 1, "n_iterations": 20, "n_chains": 4} if job == "factorize" else {}
         function(np.arange(400).reshape(20, 20), executor=client, **small)  # imports
-        workers = list(map(psutil.Process, client.run(os.getpid).values())) if client else []
-        idle = [worker.memory_info().rss / 1e6 for worker in workers]
+        workers = list(client.run(os.getpid).values()) if client else []
+        idle = [status_mb("VmRSS", worker) for worker in workers]
         with measured() as cost:
             function(matrix, seed=0, executor=client, **options)
-        added = [_peak_mb(worker) - before for worker, before in zip(workers, idle, strict=True)]
+        added = [status_mb("VmHWM", worker) - before for worker, before in zip(workers, idle, strict=True)]
     where = (
         f"{n_workers} workers, each idle at {max(idle):.0f} MB and adding up to {max(added):.0f}" if added else "here"
     )
     return f"{job} {options}, {matrix.nnz:,} values: {cost.seconds:.2f} s, added {cost.added_mb:.0f} MB; {where}"
-
-
-def _peak_mb(process: psutil.Process) -> float:
-    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def main() -> None:
