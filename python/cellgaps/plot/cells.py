@@ -68,7 +68,7 @@ def trajectory(versions: Named, time: CellValues, *, scale: str = "auto", seed: 
         for order, edge in enumerate(found.path):
             panel.plot(*_plane(found.centers[list(edge)]), "o-", color="black", linewidth=1.5, markersize=4)
             if not order:
-                panel.plot(*_plane(found.centers[[edge[0]]]), "*", color="white", mec="black", markersize=13, zorder=3)
+                panel.plot(*_plane(found.centers[[edge[0]]]), "*", color="red", mec="white", markersize=15, zorder=3)
         scores = pos(stages, found.pseudotime), kendall_tau(stages, found.pseudotime)
         panel.set_title("{}\nPOS {:.2f}, Kendall {:.2f}".format(title, *scores))
     shown = np.linspace(0, len(first) - 1, len(first) if len(first) <= LEGEND_ROWS else 6).astype(int)
