@@ -54,6 +54,7 @@ def sparing(monkeypatch):
     """Makes small inputs take the approximate search, which then scans a fraction of them."""
     monkeypatch.setattr(neighbors, "LARGEST_EXACT_SEARCH", 100)
     monkeypatch.setattr(approximate, "SCANNED", 600)
+    monkeypatch.setattr(approximate, "SCANNED_PART", 1)
     monkeypatch.setattr(approximate, "SHARE", 500)
 
 

@@ -1,8 +1,8 @@
 """Approximate nearest neighbours for large batches, by Faiss's inverted-file index.
 
-k-means splits the points into lists, and a query scans only the lists nearest to it. It scans as many points however
-many there are, which keeps the search linear. Every call into Faiss has one thread and a fixed share of the work, so
-the result does not depend on the number of threads.
+k-means splits the points into lists, and a query scans only the lists nearest to it. A cap on the points that it scans
+keeps the search linear. Every call into Faiss has one thread and a fixed share of the work, so the result does not
+depend on the number of threads.
 """
 
 import math
@@ -19,7 +19,9 @@ from cellgaps import _native
 from cellgaps.progress import Advance
 
 SCANNED = 10_000
-"""Points that a query scans, if the lists are of even length. It stops at twice that."""
+"""The most points that a query scans, if the lists are of even length. It stops at twice that."""
+SCANNED_PART = 1 / 16
+"""The most of the lists that it scans."""
 SHARE = 2048
 """Points in one call."""
 
@@ -58,7 +60,7 @@ def _build(points: Floats, seed: int, pool: Executor) -> tuple[Any, npt.NDArray[
     n_lists = math.isqrt(len(points))
     index: Any = faiss.index_factory(points.shape[1], f"IVF{n_lists},SQfp16")
     index.cp.seed, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = seed % 2**31, 1, 64
-    index.nprobe, index.max_codes = math.ceil(SCANNED * n_lists / len(points)), 2 * SCANNED
+    index.nprobe, index.max_codes = math.ceil(n_lists * min(SCANNED / len(points), SCANNED_PART)), 2 * SCANNED
     pool.submit(index.train, points).result()
     lists = list(pool.map(lambda share: index.quantizer.assign(share, 1).ravel(), _shares(points)))
     for share, their_lists in zip(_shares(points), lists, strict=True):

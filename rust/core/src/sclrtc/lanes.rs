@@ -3,7 +3,6 @@
 //! Whatever is marked `inline(always)` is compiled into its caller once for each instruction set, plain loops over
 //! lanes included.
 
-use std::array::from_fn;
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
@@ -104,6 +103,16 @@ macro_rules! vectorized {
 }
 pub(super) use vectorized;
 
+/// `std::array::from_fn`, but certain to be inlined. A call inside a kernel would spill all its running sums.
+#[inline(always)]
+fn array_of<T: Copy, const N: usize>(item: impl Fn(usize) -> T) -> [T; N] {
+    let mut items = [item(0); N];
+    for (index, place) in items.iter_mut().enumerate().skip(1) {
+        *place = item(index);
+    }
+    items
+}
+
 /// One way to unfold a panel of a tensor: `groups` sets of `size` fibres each.
 #[derive(Clone, Copy, Debug)]
 pub struct Mode {
@@ -122,7 +131,7 @@ impl Mode {
     /// `N` indices from `first` on. The last is repeated where they run out, which saves a loop for remainders.
     #[inline(always)]
     fn block<const N: usize>(self, first: usize) -> [usize; N] {
-        from_fn(|offset| (first + offset).min(self.size - 1))
+        array_of(|offset| (first + offset).min(self.size - 1))
     }
 }
 
@@ -135,25 +144,43 @@ pub fn multiply<S: Simd, const N: usize>(
     input: &[Lanes<N>],
     output: &mut [Lanes<N>],
 ) {
-    // Ten running sums hide the latency of a multiply-add, and fit the sixteen registers of AVX2.
+    // Ten running sums hide the latency of a multiply-add, and fit the sixteen registers of AVX2. Twenty save loads.
+    if S::REGISTER_COUNT >= 32 && N / S::F32_LANES >= 4 {
+        multiply_by_strips::<S, N, 4>(simd, mode, matrix, input, output);
+    } else {
+        multiply_by_strips::<S, N, 2>(simd, mode, matrix, input, output);
+    }
+}
+
+/// Takes the lanes `VECTORS` vectors at a time.
+#[inline(always)]
+fn multiply_by_strips<S: Simd, const N: usize, const VECTORS: usize>(
+    simd: S,
+    mode: Mode,
+    matrix: &[f32],
+    input: &[Lanes<N>],
+    output: &mut [Lanes<N>],
+) {
     const ROWS: usize = 5;
     let row_length = matrix.len() / mode.size;
     for group in 0..mode.groups {
         for first in (0..mode.size).step_by(ROWS) {
             let block = mode.block::<ROWS>(first);
-            let rows: [_; ROWS] = from_fn(|row| &matrix[block[row] * row_length..][..mode.size]);
-            for pair in 0..N / S::F32_LANES / 2 {
-                let mut sums = [[simd.splat_f32s(0.0); 2]; ROWS];
+            let rows: [_; ROWS] = array_of(|row| &matrix[block[row] * row_length..][..mode.size]);
+            for strip in 0..N / S::F32_LANES / VECTORS {
+                let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
                 for index in 0..mode.size {
-                    let fibre = &input[mode.fibre(group, index)].vectors::<S>()[2 * pair..][..2];
+                    let fibre = &input[mode.fibre(group, index)].vectors::<S>()[VECTORS * strip..][..VECTORS];
                     for (sums, row) in sums.iter_mut().zip(rows) {
                         let weight = simd.splat_f32s(row[index]);
-                        sums[0] = simd.mul_add_e_f32s(weight, fibre[0], sums[0]);
-                        sums[1] = simd.mul_add_e_f32s(weight, fibre[1], sums[1]);
+                        for (sum, &vector) in sums.iter_mut().zip(fibre) {
+                            *sum = simd.mul_add_e_f32s(weight, vector, *sum);
+                        }
                     }
                 }
                 for (sums, index) in sums.iter().zip(block) {
-                    output[mode.fibre(group, index)].vectors_mut::<S>()[2 * pair..][..2].copy_from_slice(sums);
+                    output[mode.fibre(group, index)].vectors_mut::<S>()[VECTORS * strip..][..VECTORS]
+                        .copy_from_slice(sums);
                 }
             }
         }
@@ -184,8 +211,8 @@ impl<S: Simd> Gram<S> {
         for block in &mut self.blocks {
             let mut sums = *block;
             for group in 0..mode.groups {
-                let fibres = |first| mode.block::<BLOCK>(first).map(|index| &panel[mode.fibre(group, index)]);
-                let (rows, columns) = (fibres(top), fibres(left));
+                let rows: [_; BLOCK] = array_of(|at| &panel[mode.fibre(group, mode.block::<BLOCK>(top)[at])]);
+                let columns: [_; BLOCK] = array_of(|at| &panel[mode.fibre(group, mode.block::<BLOCK>(left)[at])]);
                 for vector in 0..WIDTH / S::F32_LANES {
                     for (sums, row) in sums.iter_mut().zip(rows) {
                         for (sum, column) in sums.iter_mut().zip(columns) {

@@ -80,13 +80,15 @@ mod tests {
         for (size, rank) in [(1, 1), (5, 9), (25, 1), (25, 3), (25, 60), (33, 20), (100, 150), (200, 1)] {
             let matrix = gram(size, rank);
             let ridge = RIDGE * matrix.iter().step_by(size + 1).sum::<f64>();
-            let expected = Eigen::new(&matrix).map(|value| (value + ridge).sqrt().recip());
+            let eigen = Eigen::new(&matrix);
+            let expected = eigen.map(|value| (value + ridge).sqrt().recip());
             let largest = expected.iter().copied().fold(0.0, f32::max);
+            // Rounding to single precision is amplified by the condition number.
+            let allowed = (2e-6 + 3e-7 * eigen.largest() / (eigen.values[0] + ridge)).min(1e-2) as f32;
             let mut root = InverseRoot::new(size);
             for _reuse in 0..2 {
                 vectorized!(|simd| root.compute(simd, &matrix));
                 let worst = (0..size * size).map(|at| (root.get(at / size, at % size) - expected[at]).abs());
-                let allowed = if rank < size { 1e-2 } else { 1e-4 };
                 assert!(worst.fold(0.0, f32::max) < allowed * largest, "{size} x {size} of rank {rank}");
             }
         }
