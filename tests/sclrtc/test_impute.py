@@ -69,6 +69,11 @@ def test_counts_scaled_to_equal_totals_are_linear(data):
     assert cg.impute(sp.csr_matrix(data.X / data.X.sum(axis=1) * 30), seed=0).scale == "linear"
 
 
+def test_small_counts_that_were_imputed_are_still_linear(data):
+    once = cg.impute(data.X[:60].minimum(9), seed=0).to_anndata()
+    assert cg.impute(once, seed=0).scale == "linear"
+
+
 def check_batches_are_sealed(counts, batches, same, **options):
     """The first batch must come out as it does alone."""
     first = np.asarray(batches == batches[0])

@@ -8,7 +8,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression, Matrix
+from cellgaps.inputs import Expression
+from cellgaps.io.sparse import is_whole
 from cellgaps.options import one_of
 
 Scale: TypeAlias = Literal["auto", "linear", "log"]
@@ -19,7 +20,7 @@ LARGEST_LOGARITHM = 50
 def log_base(expression: Expression, scale: Scale) -> float | None:
     """The base of the logarithm that the values are in, or None if they are linear."""
     one_of("scale", scale, ("auto", "linear", "log"))
-    if scale == "linear" or (scale == "auto" and not _looks_logged(expression.matrix)):
+    if scale == "linear" or (scale == "auto" and not _looks_logged(expression)):
         return None
     record = expression.annotations.uns.get("log1p")  # scanpy's
     stated = record.get("base") if isinstance(record, Mapping) else None
@@ -29,9 +30,9 @@ def log_base(expression: Expression, scale: Scale) -> float | None:
     return base
 
 
-def _looks_logged(matrix: Matrix) -> bool:
-    values = matrix.data
-    if values.max() > LARGEST_LOGARITHM or np.array_equal(values, np.rint(values)):
+def _looks_logged(expression: Expression) -> bool:
+    matrix = expression.matrix
+    if matrix.data.max() > LARGEST_LOGARITHM or is_whole(matrix) or expression.holds_imputed_counts:
         return False
     totals = np.asarray(matrix.sum(axis=1)).ravel()
     totals = totals[totals > 0]

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import anndata
 import h5py
 import numpy as np
 import polars as pl
 
 from cellgaps.io.output import atomic_output
+from cellgaps.io.storable import append_rows
 from cellgaps.sclrtc.blocks import Block, Blocks
 from cellgaps.sclrtc.result import (
     CELL_COLUMNS,
@@ -73,12 +73,6 @@ class _Writer:
             return
         block, self._waiting = self._waiting.joined(), Blocks()
         matrix = block.to_matrix(self._n_genes)
-        _extend(self._root, "X", matrix)
-        _extend(self._root["layers"], f"{KEY}_filled", filled_matrix(matrix, block.filled, block.marked(block.filled)))
-
-
-def _extend(group: Any, name: str, rows: Any) -> None:
-    if name in group:
-        anndata.io.sparse_dataset(group[name]).append(rows)
-    else:
-        anndata.io.write_elem(group, name, rows, dataset_kwargs={"indptr_dtype": np.int64, "chunks": (CHUNK,)})
+        filled = filled_matrix(matrix, block.filled, block.marked(block.filled))
+        append_rows(self._root, "X", matrix, CHUNK)
+        append_rows(self._root["layers"], f"{KEY}_filled", filled, CHUNK)
