@@ -1,4 +1,4 @@
-"""Files that each released format version wrote, on `COUNTS`. They are never regenerated: every release must open them."""
+"""Files that each format version wrote, from `COUNTS`. They are never regenerated: every release must open them."""
 
 import shutil
 from pathlib import Path
