@@ -9,6 +9,7 @@ import anndata
 
 from cellgaps import _native
 from cellgaps.errors import InputError
+from cellgaps.io.annotated import is_raw
 
 MAX_THREADS = 1024
 MAX_SEED = 2**63 - 1
@@ -52,6 +53,6 @@ def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> a
         raise InputError(f"key_added needs an AnnData to write into, not a {type(data).__name__}")
     if not isinstance(key_added, str) or not key_added or "/" in key_added:
         raise InputError(f"key_added must be a name without '/', not {key_added!r}")
-    if layer == "raw" and layer not in data.layers and data.raw and not data.raw.var_names.equals(data.var_names):
+    if is_raw(data, layer) and not data.raw.var_names.equals(data.var_names):
         raise InputError("key_added cannot store a result for .raw, whose genes differ: use data.raw.to_adata()")
     return data

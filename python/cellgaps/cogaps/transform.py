@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from cellgaps.inputs import Matrix
+from cellgaps.io.sparse import is_whole
 from cellgaps.options import one_of
 
 TransformName: TypeAlias = Literal["auto", "counts", "log1p", "none"]
 
 _LARGEST_LOGARITHM = 50
-_CHUNK = 2**18
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def choose_transform(asked: "TransformName | Transform", matrix: Matrix, *, has_
     if kind == "auto":
         if has_uncertainty:
             kind = "none"
-        elif _is_whole(matrix):
+        elif is_whole(matrix):
             kind = "counts"
         else:
             kind = "log1p" if matrix.data.max() > _LARGEST_LOGARITHM else "none"
@@ -56,11 +56,6 @@ def choose_transform(asked: "TransformName | Transform", matrix: Matrix, *, has_
         return Transform(kind)
     totals = _cell_totals(matrix)
     return Transform(kind, float(np.median(totals[totals > 0])))
-
-
-def _is_whole(matrix: Matrix) -> bool:
-    chunks = (matrix.data[start : start + _CHUNK] for start in range(0, matrix.nnz, _CHUNK))
-    return all(np.array_equal(chunk, np.rint(chunk)) for chunk in chunks)
 
 
 def _cell_totals(matrix: Matrix) -> np.ndarray:
