@@ -43,6 +43,8 @@ class Expression:
     do not write to it."""
     source: Path | None = None
     """The file that the data came from, which no output may replace."""
+    is_private: bool = False
+    """Whether it was read here, so that no caller can change its layers and they need no copying."""
 
     @property
     def cell_names(self) -> Names:
@@ -62,7 +64,7 @@ class Expression:
 
     def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False) -> anndata.AnnData:
         """A new AnnData with `matrix` as X and copies of the annotations, and if asked of the layers and `.raw`."""
-        return fresh_copy(self.annotations, matrix, layers=layers)
+        return fresh_copy(self.annotations, matrix, layers=layers, share=self.is_private)
 
 
 class NativeCsr(NamedTuple):
@@ -100,9 +102,8 @@ def as_expression(data: Data, *, layer: str | None = None, **reading_options: An
     report_size(matrix, source)
     if source:
         annotations.X = matrix  # frees an X that was not chosen, or not CSR
-    if source is None and annotated.isbacked:
-        source = Path(annotated.filename)
-    return Expression(matrix, annotations, source and source.absolute())
+        return Expression(matrix, annotations, source.absolute(), is_private=True)
+    return Expression(matrix, annotations, Path(annotated.filename).absolute() if annotated.isbacked else None)
 
 
 def _fault(matrix: Matrix, annotations: anndata.AnnData) -> str | None:

@@ -82,13 +82,13 @@ def annotations_of(data: anndata.AnnData, layer: str | None) -> anndata.AnnData:
     return _with_raw(renamed, data)
 
 
-def fresh_copy(data: anndata.AnnData, matrix: "Matrix | None", *, layers: bool) -> anndata.AnnData:
-    """`matrix` with copies of the annotations of `data`, and if asked of its layers and `.raw`."""
+def fresh_copy(data: anndata.AnnData, matrix: "Matrix | None", *, layers: bool, share: bool = False) -> anndata.AnnData:
+    """`matrix` with copies of the annotations of `data`, and if asked its layers and `.raw`: copies, unless `share`."""
     parts = {part: _copied(getattr(data, part)) for part in (*ALIGNED, "uns")}
     if not layers:
         return annotate(matrix, data.obs, data.var, **parts)
-    copies = {name: _copied(data.layers[name]) for name in layers_of(data)}
-    return _with_raw(annotate(matrix, data.obs, data.var, layers=copies, **parts), data, copy=True)
+    kept = {name: data.layers[name] if share else _copied(data.layers[name]) for name in layers_of(data)}
+    return _with_raw(annotate(matrix, data.obs, data.var, layers=kept, **parts), data, copy=not share)
 
 
 def _with_raw(target: anndata.AnnData, source: anndata.AnnData, *, copy: bool = False) -> anndata.AnnData:

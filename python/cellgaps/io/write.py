@@ -71,7 +71,7 @@ def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
         raise InputError(f"cells={cells!r} does not apply to a {suffix} file")
     if suffix in _ANNDATA:
         if annotated.isbacked:
-            annotated = fresh_copy(annotations_of(annotated, None), matrix_of(annotated, None), layers=True)
+            annotated = fresh_copy(annotations_of(annotated, None), matrix_of(annotated, None), layers=True, share=True)
         with atomic_output(path) as draft:
             write_anndata(annotated, draft)
         return
