@@ -96,3 +96,16 @@ def test_reading_options_on_the_command_line(file, tmp_path, capsys):
     assert main([*command, "--decimal", ",", "--genome", "hg19"]) == 2
     assert main([*command, "--decimal", ",", "--cells", "rows"]) == 0
     assert list(cg.load(tmp_path / "fit.h5ad").cell_names) == ["p", "q"]
+
+
+def test_a_saved_factorization_is_not_taken_for_data(fit, tmp_path):
+    fit.save(path := tmp_path / "fit.h5ad")
+    with pytest.raises(cg.InputError, match="saved factorization"):
+        cg.read(path)
+
+
+def test_a_fit_may_not_replace_its_checkpoint(data, tmp_path, capsys):
+    cg.write(data, counts := str(tmp_path / "counts.h5ad"))
+    same = str(tmp_path / "fit.h5ad")
+    assert main(["factorize", counts, "-k", "2", "-o", same, "--checkpoint", same]) == 2
+    assert "different files" in capsys.readouterr().err

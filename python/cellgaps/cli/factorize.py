@@ -10,20 +10,10 @@ from cellgaps.cli.arguments import add_input, add_running, given, read_input, ru
 from cellgaps.cli.cluster import add_cluster, cluster_of
 
 _SUBSET_OPTIONS = ("n_subsets", "split", "subsets", "sample_by")
+_MODEL_OPTIONS = ("sampler", "transform", "mask_var", "uncertainty", "alpha", "max_mass", "sweeps_per_turn")
 _OPTIONS = (
-    *("n_patterns", "n_iterations", "sampler", "transform", "mask_var", "uncertainty", "fixed_genes", "fixed_cells"),
-    *("alpha", "max_mass", "sweeps_per_turn", "n_snapshots", "snapshot_phase", "checkpoint", "n_chains"),
-    *_SUBSET_OPTIONS,
-)
-_SWEEP_OPTIONS = (
-    "candidates",
-    "sampler",
-    "transform",
-    "mask_var",
-    "uncertainty",
-    "alpha",
-    "max_mass",
-    "sweeps_per_turn",
+    *("n_patterns", "n_iterations", "n_chains", "fixed_genes", "fixed_cells", "n_snapshots", "snapshot_phase"),
+    *("checkpoint", *_MODEL_OPTIONS, *_SUBSET_OPTIONS),
 )
 
 
@@ -92,7 +82,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise cellgaps.InputError("say how many programmes to find with -k")
     _check_auto(arguments)
     other_inputs = (value for value in options.values() if isinstance(value, Path))
-    check_save(arguments.output, arguments.input, *other_inputs)
+    output = check_save(arguments.output, arguments.input, *other_inputs)
+    if arguments.checkpoint and arguments.checkpoint.expanduser().resolve() == output.resolve():
+        raise cellgaps.InputError("the output and the checkpoint must be different files")
     expression, choice = read_input(arguments), None
     with cluster_of(arguments) as executor:
         running = running_options(arguments) | {"executor": executor}
@@ -107,7 +99,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _sweep_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    options = given(arguments, *_SWEEP_OPTIONS)
+    options = given(arguments, "candidates", *_MODEL_OPTIONS)
     if arguments.sweep_iterations is not None:
         options["n_iterations"] = arguments.sweep_iterations
     if arguments.checkpoint is not None:

@@ -48,6 +48,8 @@ def matrix_of(data: anndata.AnnData, layer: str | None) -> Matrix:
             raise InputError(f"there is no layer {layer!r}; the layers are: {some(choices(data), 20)}")
         return to_csr(data.layers[layer])
     matrix = data.X if not data.isbacked or "X" in data.file else None
+    if matrix is None and "cellgaps" in data.uns:
+        raise InputError("it is a saved factorization, which has no X: `load` and `cellgaps report` open it")
     if matrix is None:
         raise InputError(f"there is no X; choose a layer from: {some(choices(data), 20)}")
     return to_csr(matrix)
