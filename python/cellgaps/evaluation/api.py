@@ -50,26 +50,18 @@ def evaluate(
 ) -> pl.DataFrame:
     """Tests whether imputation helps this data, beside no imputation and a plain neighbour average.
 
-    Parameters
-    ----------
-    imputers
-        A preset of `impute`, a function, a list of those, or a dict from names to presets, functions or dicts of
-        `impute`'s options. A function takes a SciPy CSR matrix of cells x genes, and returns values of the same shape
-        and scale. Each imputer is run up to `repeats` + 3 times.
-    labels
-        Cell types, for the tests of clustering and of true zeros: a column of `obs`, a table or a list.
-    time
-        Collection times or ordered stages, given in the same ways, for the test of pseudotime.
-    truth
-        The true values, if they are known: a layer's name or a matrix.
-    repeats
-        How many times 5% of the non-zeros are hidden.
-    max_cells
-        Evaluate on a random sample of this many cells.
+    Args:
+        imputers: A preset of `impute`, a function, a list of those, or a dict from names to presets, functions or dicts
+            of `impute`'s options. A function takes a SciPy CSR matrix of cells x genes, and returns values of the same
+            shape and scale. Each imputer is run up to `repeats` + 3 times.
+        labels: Cell types, for the tests of clustering and of true zeros: a column of `obs`, a table or a list.
+        time: Collection times or ordered stages, given in the same ways, for the test of pseudotime.
+        truth: The true values, if they are known: a layer's name or a matrix.
+        repeats: How many times 5% of the non-zeros are hidden.
+        max_cells: Evaluate on a random sample of this many cells.
 
-    Returns
-    -------
-    A row for each `imputer`, with its scores, the `seconds` of all its runs, the `seed` and a `verdict` in words.
+    Returns:
+        A row for each `imputer`, with its scores, the `seconds` of all its runs, the `seed` and a `verdict` in words.
     """
     choices, seed, threads = named(imputers), resolve_seed(seed), resolve_threads(threads)
     whole_number("repeats", repeats, 1, 100)

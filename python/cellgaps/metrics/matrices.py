@@ -1,7 +1,6 @@
 """The few things that the metrics do to sparse expression, none of which makes it dense as a whole."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import scipy.sparse as sp
 from cellgaps.errors import InputError
 from cellgaps.inputs import Expression, Matrix
 from cellgaps.io.annotated import annotations_of, matrix_of
-from cellgaps.io.files import is_path, reading
+from cellgaps.io.files import reading_any
 from cellgaps.io.names import positions
 from cellgaps.io.read import as_anndata
 from cellgaps.metrics.checks import Codes, Floats
@@ -24,10 +23,6 @@ BLOCK_ENTRIES = 2**20
 def is_logged(expression: Expression, scale: Any) -> bool:
     """By the rule of `impute`."""
     return bool(expression.matrix.nnz) and log_base(expression, scale) is not None
-
-
-def is_whole(matrix: Matrix) -> bool:
-    return bool((matrix.data == np.rint(matrix.data)).all())
 
 
 def any_matrix(values: Any, name: str, like: Expression | None = None) -> Expression:
@@ -49,7 +44,7 @@ def any_matrix(values: Any, name: str, like: Expression | None = None) -> Expres
 
 
 def _unchecked(values: Any) -> Expression:
-    with reading(values) if is_path(values) else nullcontext() as source:
+    with reading_any(values) as source:
         annotated = values.to_anndata() if isinstance(values, Imputation) else as_anndata(source or values)
     return Expression(matrix_of(annotated, None), annotations_of(annotated, None))
 

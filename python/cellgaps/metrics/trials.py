@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.inputs import Data, Matrix, as_expression
+from cellgaps.io.sparse import is_whole
 from cellgaps.metrics.checks import Floats, generator
 from cellgaps.metrics.fidelity import pcc, sse
 from cellgaps.metrics.matrices import (
@@ -18,7 +19,6 @@ from cellgaps.metrics.matrices import (
     entries_where,
     estimate_of,
     is_logged,
-    is_whole,
     log_normalized,
     top,
     totals,
