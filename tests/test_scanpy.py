@@ -85,3 +85,13 @@ def test_a_table_with_lists_is_written(fit, tmp_path):
     assert pl.read_csv(tmp_path / "sets.csv")["genes"].str.split(";").equals(table["genes"])
     with pytest.raises(cg.InputError, match="use `write`"):
         cg.write_table(fit.gene_mean, tmp_path / "weights.csv")
+
+
+def test_an_imputation_comes_back_after_values_were_taken_out(data):
+    imputed = cg.impute(data, seed=0)
+    changed = imputed.to_anndata()
+    changed.X.data[changed.X.data < 0.5] = 0
+    again = cg.Imputation.from_anndata(changed)
+    expected = imputed.filled.toarray() & (changed.X.toarray() > 0)
+    assert 0 < expected.sum() < imputed.filled.nnz
+    np.testing.assert_array_equal(again.filled.toarray(), expected)

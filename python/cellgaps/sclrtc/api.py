@@ -81,12 +81,11 @@ def impute(
         threads: By default, the cores that this process may use. With an executor, also the threads of each task.
         progress: Whether to draw a bar. By default, in a terminal or a notebook.
 
-    Examples:
-        >>> import cellgaps as cg
-        >>> data = cg.simulate(100, 200, seed=0)
-        >>> result = cg.impute(data, seed=0)
-        >>> result.matrix.nnz == data.X.nnz + result.cells["filled"].sum()
-        True
+    >>> import cellgaps as cg
+    >>> data = cg.simulate(100, 200, seed=0)
+    >>> result = cg.impute(data, seed=0)
+    >>> result.matrix.nnz == data.X.nnz + result.cells["filled"].sum()
+    True
     """
     target = receiver_of_key(data, key_added, layer)
     if key_added is not None and layer in (key_added, f"{key_added}_filled"):

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.inputs import Matrix
-from cellgaps.io.annotated import fresh_copy
+from cellgaps.io.annotated import fresh_copy, matrix_of
 from cellgaps.io.files import FilePath, suffix_of
 from cellgaps.io.names import Names
 from cellgaps.io.results import save_result
@@ -65,13 +65,13 @@ class Imputation:
         It also has `layers["imputation_filled"]`, `obs["imputation_filled"]`, `obs["imputation_steps"]`,
         `obs["imputation_converged"]` and the options in `uns["imputation"]`.
         """
-        return self._annotate(self.matrix.copy())
+        return self._annotate(self.matrix.copy(), share=False)
 
     def save(self, path: FilePath) -> None:
         """Writes `to_anndata()` as .h5ad (for `cellgaps.load`) or .zarr, or the matrix in a format of `write`."""
         path = check_write(path, self._source)
         if suffix_of(path) in ANNOTATED:
-            save_annotated(self._annotate(self.matrix), path)
+            save_annotated(self._annotate(self.matrix, share=True), path)
         else:
             write(fresh_copy(self._annotations, self.matrix, layers=False), path)
 
@@ -82,22 +82,25 @@ class Imputation:
 
     @classmethod
     def from_anndata(cls, data: anndata.AnnData) -> Self:
-        """The inverse of `to_anndata`."""
+        """The inverse of `to_anndata`. It shares X and the layers with `data`."""
         try:
             options = json.loads(data.uns[KEY]["options"])
             filled = sp.csr_matrix(data.layers[f"{KEY}_filled"])
             steps, converged = (data.obs[f"{KEY}_{column}"].to_numpy() for column in ("steps", "converged"))
         except KeyError as error:
             raise InputError(f"this AnnData holds no imputation: it lacks {error}") from None
-        matrix = sp.csr_matrix(data.X).sorted_indices()
+        matrix = matrix_of(data, None)
         signs = sp.csr_matrix((np.ones(matrix.nnz, np.int8), matrix.indices, matrix.indptr), shape=matrix.shape)
-        filled = sp.csr_matrix(signs.multiply(filled))
-        is_filled = (signs + filled).tocsr().sorted_indices().data > 1
+        both = sp.csr_matrix(signs + filled)
+        if both.nnz > matrix.nnz or not filled.data.all():  # another program has changed the one or the other
+            filled = sp.csr_matrix(signs.multiply(filled))
+            both = sp.csr_matrix(signs + filled)
+        both.sort_indices()
         table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged)
-        return cls(matrix, table, options, is_filled, fresh_copy(data, None, layers=True))
+        return cls(matrix, table, options, both.data > 1, fresh_copy(data, None, layers=True, share=True))
 
-    def _annotate(self, matrix: Matrix) -> anndata.AnnData:
-        data = fresh_copy(self._annotations, matrix, layers=True)
+    def _annotate(self, matrix: Matrix, *, share: bool) -> anndata.AnnData:
+        data = fresh_copy(self._annotations, matrix, layers=True, share=share)
         drop_stale_log_note(data, self.scale)
         self.record(data, KEY)
         return data
