@@ -95,3 +95,10 @@ def test_an_imputation_comes_back_after_values_were_taken_out(data):
     expected = imputed.filled.toarray() & (changed.X.toarray() > 0)
     assert 0 < expected.sum() < imputed.filled.nnz
     np.testing.assert_array_equal(again.filled.toarray(), expected)
+
+
+@pytest.mark.parametrize("layer", ["raw", ".raw"])
+def test_a_result_for_the_other_genes_of_raw_gets_no_key(data, layer):
+    data.raw = data
+    with pytest.raises(cg.InputError, match="whose genes differ"):
+        cg.factorize(data[:, :50].copy(), 2, layer=layer, key_added="programmes")
