@@ -49,7 +49,7 @@ def print_table(header: str, rows: Iterable[Iterable[str]]) -> None:
 
 
 def as_time(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{1000 * seconds:.2g} ms"
+    return f"{seconds:.2f} s" if seconds >= 0.095 else f"{1000 * seconds:.2g} ms"
 
 
 def cost_of(function: Any) -> Cost:
@@ -70,7 +70,7 @@ def time_functions(small: Path, large: Path, only: list[str]) -> None:
             theirs = cost_of(on_large.baseline).seconds
             comparison = f"{big.seconds / theirs:.2g}x {on_large.baseline_name}"
         times = map(as_time, (little.seconds, big.seconds))
-        rows.append((big.seconds, [on_large.name, *times, f"{big.added_mb:.0f}", comparison]))
+        rows.append((big.seconds, [on_large.name, *times, f"{big.added_mb:z.0f}", comparison]))
         print(*rows[-1][1], sep="  ", file=sys.stderr)
     print_table("Call | Small | Large | MB added | Time on large", (row for _, row in sorted(rows, reverse=True)))
 

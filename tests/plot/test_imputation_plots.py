@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cellgaps as cg
+from cellgaps.plot.values import _histogram
 
 pytest.importorskip("matplotlib")
 
@@ -89,3 +90,9 @@ def test_bad_arguments_are_refused(data):
         cg.plot.violins({"all": data}, ["CD4"], "label")
     with pytest.raises(cg.InputError, match="nothing to draw"):
         cg.plot.true_vs_imputed(data, {"all": data}, observed=data)
+
+
+def test_the_histogram_is_numpys():
+    rows, columns = np.random.default_rng(0).uniform(0, 3, (2, 2000))
+    edges = np.linspace(0, max(rows.max(), columns.max()), 51)
+    np.testing.assert_array_equal(_histogram(rows, columns, edges), np.histogram2d(rows, columns, edges)[0])

@@ -45,7 +45,7 @@ def any_matrix(values: Any, name: str, like: Expression | None = None) -> Expres
 
 def _unchecked(values: Any) -> Expression:
     with reading_any(values) as source:
-        annotated = values.to_anndata() if isinstance(values, Imputation) else as_anndata(source or values)
+        annotated = values.to_anndata(copy=False) if isinstance(values, Imputation) else as_anndata(source or values)
     return Expression(matrix_of(annotated, None), annotations_of(annotated, None))
 
 

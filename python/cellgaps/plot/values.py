@@ -43,7 +43,7 @@ def true_vs_imputed(truth: Any, versions: Named, *, observed: Any = None, scale:
     true = paper_scale(places.data, data.logged)
     guesses = {title: paper_scale(values_at(matrix, places), data.logged) for title, matrix in data.matrices.items()}
     edges = np.linspace(0, max(values.max() for values in (true, *guesses.values())), 51)
-    counts = [np.histogram2d(guess, true, edges)[0] for guess in guesses.values()]
+    counts = [_histogram(guess, true, edges) for guess in guesses.values()]
     unit, norm = "" if data.logged else ", log10(x + 1)", LogNorm(1, max(np.max(counts), 10))
     figure, axes = panels(len(data), size=(3.4, 3.1))
     for panel, (title, guess), count in zip(axes, guesses.items(), counts, strict=True):
@@ -55,6 +55,13 @@ def true_vs_imputed(truth: Any, versions: Named, *, observed: Any = None, scale:
         )
     figure.colorbar(mesh, ax=axes, label="entries", format="{x:,.0f}").minorticks_off()
     return figure
+
+
+def _histogram(rows: np.ndarray, columns: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """As `np.histogram2d`, which would search for each value among edges that are even and start at 0."""
+    size = len(edges) - 1
+    row, column = (np.minimum((values * (size / edges[-1])).astype(np.int16), size - 1) for values in (rows, columns))
+    return np.bincount(row * size + column, minlength=size**2).reshape(size, size)
 
 
 @plot

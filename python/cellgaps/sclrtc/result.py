@@ -59,19 +59,22 @@ class Imputation:
         """A sparse boolean matrix, true where a zero of the input was filled."""
         return filled_matrix(self.matrix, self._is_filled, self.cells["filled"].to_numpy())
 
-    def to_anndata(self) -> anndata.AnnData:
+    def to_anndata(self, *, copy: bool = True) -> anndata.AnnData:
         """A new AnnData with the imputed matrix as X, and the input's annotations, layers and `.raw`.
 
         It also has `layers["imputation_filled"]`, `obs["imputation_filled"]`, `obs["imputation_steps"]`,
-        `obs["imputation_converged"]` and the options in `uns["imputation"]`.
+        `obs["imputation_converged"]` and the options in `uns["imputation"]`. With `copy=False`, it shares the matrices.
         """
-        return self._annotate(self.matrix.copy(), share=False)
+        data = fresh_copy(self._annotations, self.matrix.copy() if copy else self.matrix, layers=True, share=not copy)
+        drop_stale_log_note(data, self.scale)
+        self.record(data, KEY)
+        return data
 
     def save(self, path: FilePath) -> None:
         """Writes `to_anndata()` as .h5ad (for `cellgaps.load`) or .zarr, or the matrix in a format of `write`."""
         path = check_write(path, self._source)
         if suffix_of(path) in ANNOTATED:
-            save_annotated(self._annotate(self.matrix, share=True), path)
+            save_annotated(self.to_anndata(copy=False), path)
         else:
             write(fresh_copy(self._annotations, self.matrix, layers=False), path)
 
@@ -99,19 +102,13 @@ class Imputation:
         table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged)
         return cls(matrix, table, options, both.data > 1, fresh_copy(data, None, layers=True, share=True))
 
-    def _annotate(self, matrix: Matrix, *, share: bool) -> anndata.AnnData:
-        data = fresh_copy(self._annotations, matrix, layers=True, share=share)
-        drop_stale_log_note(data, self.scale)
-        self.record(data, KEY)
-        return data
-
 
 def cell_table(names: Names, *columns: npt.NDArray[Any]) -> pl.DataFrame:
     return pl.DataFrame([names.to_list(), *columns], schema={"cell": pl.String(), **CELL_COLUMNS}, orient="col")
 
 
 def filled_matrix(matrix: Matrix, is_filled: npt.NDArray[np.bool_], counts: npt.NDArray[Any]) -> Matrix:
-    columns, offsets = matrix.indices[is_filled], np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    columns, offsets = matrix.indices.compress(is_filled), np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
     return sp.csr_matrix((np.ones(len(columns), np.bool_), columns, offsets), shape=matrix.shape)
 
 
