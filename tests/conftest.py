@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,9 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no reference data beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
