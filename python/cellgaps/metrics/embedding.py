@@ -82,5 +82,5 @@ def neighbor_graph(points: npt.ArrayLike, n_neighbors: int, state: int) -> tuple
     scanpy = require("scanpy", "UMAP and graph clustering", "scanpy igraph")
     graph = anndata.AnnData(places.astype(np.float32))
     search = KNeighborsTransformer(n_neighbors=n_neighbors - 1)  # exact, in blocks; scanpy counts the cell itself
-    scanpy.pp.neighbors(graph, n_neighbors=n_neighbors, use_rep="X", transformer=search, random_state=state)
+    scanpy.pp.neighbors(graph, n_neighbors=n_neighbors, n_pcs=0, transformer=search, random_state=state)
     return scanpy, graph
