@@ -39,9 +39,7 @@ def prepare(
     expression: Expression, transform: TransformName | Transform, mask_var: "GeneSelection | None", uncertainty: Any
 ) -> Prepared:
     chosen = gene_mask(mask_var, expression.annotations.var, "mask_var")
-    if transform == "auto" and uncertainty is None and expression.holds_imputed_counts:
-        transform = "counts"
-    scale = choose_transform(transform, expression.matrix, has_uncertainty=uncertainty is not None)
+    scale = choose_transform(transform, expression, has_uncertainty=uncertainty is not None)
     log.info("factorizing %s", scale)
     matrix = scale.apply(expression.matrix)
     origin = f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {scale!r}"

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from cellgaps.inputs import Matrix
+from cellgaps.inputs import Expression, Matrix
 from cellgaps.io.sparse import is_whole
 from cellgaps.options import one_of
 
@@ -41,14 +41,17 @@ class Transform:
         return sp.csr_matrix((np.log1p(values, out=values), matrix.indices, matrix.indptr), matrix.shape)
 
 
-def choose_transform(asked: "TransformName | Transform", matrix: Matrix, *, has_uncertainty: bool = False) -> Transform:
+def choose_transform(
+    asked: "TransformName | Transform", expression: Expression, *, has_uncertainty: bool = False
+) -> Transform:
     if isinstance(asked, Transform):
         return asked
+    matrix = expression.matrix
     kind = one_of("transform", asked, ("auto", "counts", "log1p", "none"))
     if kind == "auto":
         if has_uncertainty:
             kind = "none"
-        elif is_whole(matrix):
+        elif expression.holds_imputed_counts or is_whole(matrix):
             kind = "counts"
         else:
             kind = "log1p" if matrix.data.max() > _LARGEST_LOGARITHM else "none"

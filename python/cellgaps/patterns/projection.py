@@ -134,7 +134,7 @@ def _check_library_sizes(fit: "Factorization") -> None:
 
 def _stored_transform(fit: "Factorization", expression: Expression) -> Transform:
     """Refuses data that are plainly on another scale than the fitted data were."""
-    looks = "counts" if expression.holds_imputed_counts else choose_transform("auto", expression.matrix).kind
+    looks = choose_transform("auto", expression).kind
     if fit.transform.kind == "none":
         largest_fitted = (fit.gene_mean.max(axis=0) * fit.cell_mean.max(axis=0)).max()
         is_other = looks != "none" and expression.matrix.data.max() > _FAR_ABOVE * largest_fitted
