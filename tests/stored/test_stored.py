@@ -49,3 +49,18 @@ def test_an_imputation_opens_and_its_checkpoint_repeats_it(folder):
     assert_array_equal(stored.filled.toarray(), values != COUNTS)
     assert stored.cells["filled"].sum() == stored.filled.nnz > 0
     assert_array_equal(cg.impute(COUNTS, checkpoint=folder / "impute.checkpoint").matrix.toarray(), values)
+
+
+def test_a_fit_in_subsets_opens_and_its_checkpoint_repeats_it(folder):
+    stored = cg.load(folder / "subsets.h5ad", cg.Factorization)
+    assert sorted(np.concatenate(stored.subsets.sets)) == list(range(40))
+    assert (stored.subsets.first_pass.shape, len(stored.subsets.matches)) == ((12, 4), 4)
+    again = cg.factorize(COUNTS, 2, n_iterations=400, n_subsets=2, seed=0, checkpoint=folder / "subsets.checkpoint")
+    assert_allclose(again.cell_mean, stored.cell_mean, rtol=1e-6)
+
+
+def test_a_sweep_opens_and_its_checkpoint_repeats_it(folder):
+    stored = cg.load(folder / "sweep.h5ad", cg.Factorization)
+    assert (stored.choice.best, stored.choice.table["n_patterns"].to_list()) == (stored.n_patterns, [1, 2, 3])
+    again = cg.choose_n_patterns(COUNTS, [1, 2, 3], n_iterations=200, seed=0, checkpoint=folder / "sweep.checkpoint")
+    assert_allclose(again.table["error"], stored.choice.table["error"], rtol=1e-6)
