@@ -14,8 +14,8 @@ import scipy.sparse as sp
 import cellgaps as cg
 from cellgaps import _native
 from cellgaps.cogaps.settings import check_settings
-from cellgaps.inputs import to_native
-from cellgaps.progress import progress_bar
+from cellgaps.io.inputs import to_native
+from cellgaps.running.progress import progress_bar
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 import anndata
 
 from cellgaps import _native
+from cellgaps.data.annotated import is_raw
 from cellgaps.errors import InputError
-from cellgaps.io.annotated import is_raw
 
 MAX_THREADS = 1024
 MAX_SEED = 2**63 - 1

@@ -12,8 +12,8 @@ import cellgaps as cg
 
 # Writes often, so that a kill may land in the middle of a write.
 RUN = """
-import cellgaps.checkpoint, numpy, sys
-cellgaps.checkpoint.INTERVAL_SECONDS = 0.005
+import cellgaps.running.checkpoint, numpy, sys
+cellgaps.running.checkpoint.INTERVAL_SECONDS = 0.005
 data = numpy.load("data.npy")
 cellgaps.factorize(data, 3, n_iterations=int(sys.argv[1]), sampler=sys.argv[2], seed=0, checkpoint="run")
 """

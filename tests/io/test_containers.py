@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import xlsxwriter
 
 import cellgaps as cg
-from cellgaps.inputs import as_expression
+from cellgaps.io.inputs import as_expression
 
 
 def saved(data, path):

@@ -5,8 +5,8 @@ import pytest
 import scipy.io
 
 import cellgaps as cg
-from cellgaps.io.labels import cell_table, cell_values, gene_mask, gene_sets
-from cellgaps.io.numbers import aligned_matrix, number_table
+from cellgaps.io.side.labels import cell_table, cell_values, gene_mask, gene_sets
+from cellgaps.io.side.numbers import aligned_matrix, number_table
 
 LABELS = ["T cell", "B cell", "T cell"]
 TABLE = "cell,type\nc,T cell\nz,Mono\nb,B cell\na,T cell\n"

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import cellgaps as cg
-from cellgaps.io import limits, text
+from cellgaps import memory as limits
+from cellgaps.io.tables import text
 
 CLEAN = "gene,a,b,c\nCD3E,1,0,2\n1-Mar,0,5,0\nNA,3,0,0\n001,0,12,7\n"
 TABS = CLEAN.replace(",", "\t")

@@ -9,8 +9,8 @@ import pytest
 import scipy.io
 
 import cellgaps as cg
-from cellgaps.io.output import atomic_output
-from cellgaps.io.tables import write_table
+from cellgaps.io.atomic import atomic_output
+from cellgaps.io.tables.write import write_table
 from cellgaps.io.write import check_write
 
 

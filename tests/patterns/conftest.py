@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cellgaps as cg
-from cellgaps.cogaps.diagnostics import Diagnostics
+from cellgaps.cogaps.diagnostics.verdict import Diagnostics
 
 
 @pytest.fixture(scope="session")

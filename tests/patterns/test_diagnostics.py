@@ -6,9 +6,9 @@ from polars.testing import assert_frame_equal
 from scipy.signal import lfilter
 
 import cellgaps as cg
-from cellgaps.cogaps.diagnostics import diagnose
-from cellgaps.cogaps.mixing import effective_samples, split_r_hat
-from cellgaps.cogaps.modes import similarities, total_weights
+from cellgaps.cogaps.diagnostics.mixing import effective_samples, split_r_hat
+from cellgaps.cogaps.diagnostics.modes import similarities, total_weights
+from cellgaps.cogaps.diagnostics.verdict import diagnose
 from cellgaps.cogaps.problem import Problem
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")

@@ -12,7 +12,8 @@ import pytest
 
 import cellgaps as cg
 from cellgaps.cli import main
-from cellgaps.sclrtc import run, stream
+from cellgaps.jobs import stream
+from cellgaps.sclrtc import run
 from cellgaps.sclrtc.journal import Journal
 
 

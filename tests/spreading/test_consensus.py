@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from cellgaps.cogaps.consensus import find_consensus
-from cellgaps.cogaps.modes import correlations
+from cellgaps.cogaps.diagnostics.modes import correlations
+from cellgaps.cogaps.subsets.consensus import find_consensus
 
 TRUE = np.random.default_rng(0).gamma(1, size=(300, 4))
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cellgaps as cg
 from cellgaps.cli import main
-from cellgaps.cogaps import subsets
-from cellgaps.cogaps.modes import correlations, similarities
+from cellgaps.cogaps.diagnostics.modes import correlations, similarities
+from cellgaps.cogaps.subsets import passes as subsets
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 

@@ -32,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _load_libraries() -> None:
     """Their many objects are never garbage, so the collector need not search them as they load, nor at exit."""
     gc.disable()
-    import cellgaps.inputs  # noqa: F401
+    import cellgaps.io.inputs  # noqa: F401
 
     gc.freeze()
     gc.enable()

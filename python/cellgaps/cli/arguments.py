@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cellgaps.inputs import Expression
+    from cellgaps.io.inputs import Expression
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_input(parser: argparse.ArgumentParser) -> None:
 
 
 def read_input(arguments: argparse.Namespace) -> "Expression":
-    from cellgaps.inputs import as_expression
+    from cellgaps.io.inputs import as_expression
 
     options = given(arguments, "layer", "cells", "genome", "feature_type", "sheet", "decimal")
     return as_expression(arguments.input, **options)

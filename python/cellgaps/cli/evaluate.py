@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cellgaps.io.tables import check_table_output, write_table
+    from cellgaps.io.tables.write import check_table_output, write_table
 
     if arguments.output:
         named = [text for text in (arguments.labels, arguments.time, arguments.truth) if text]

@@ -73,7 +73,7 @@ def weight(text: str) -> tuple[str, float]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cellgaps.io.results import check_save
+    from cellgaps.results.codec import check_save
 
     options = given(arguments, *_OPTIONS)
     if arguments.sample_weight:

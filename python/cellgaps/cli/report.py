@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from cellgaps.io.output import check_output
+    from cellgaps.io.atomic import check_output
 
     check_output(arguments.output, arguments.fit)
     fit = cellgaps.load(arguments.fit, cellgaps.Factorization)

@@ -11,15 +11,15 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
-from cellgaps.checkpoint import INTERVAL_SECONDS, Checkpoint, State
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import Settings
-from cellgaps.inputs import to_native
-from cellgaps.io.limits import require_memory
+from cellgaps.io.inputs import to_native
+from cellgaps.memory import require_memory
 from cellgaps.options import resolve_seed, resolve_threads
-from cellgaps.progress import Advance, progress_bar
-from cellgaps.tasks import Call, Executor, Task, Workers
+from cellgaps.running.checkpoint import INTERVAL_SECONDS, Checkpoint, State
+from cellgaps.running.progress import Advance, progress_bar
+from cellgaps.running.tasks import Call, Executor, Task, Workers
 
 log = logging.getLogger("cellgaps")
 

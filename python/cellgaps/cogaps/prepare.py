@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import numpy.typing as npt
 
-from cellgaps.checkpoint import fingerprint
 from cellgaps.cogaps.problem import Problem, read_uncertainty
 from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
-from cellgaps.inputs import Expression, Matrix
-from cellgaps.io.labels import GeneSelection, gene_mask
+from cellgaps.io.inputs import Expression, Matrix
+from cellgaps.io.side.labels import GeneSelection, gene_mask
+from cellgaps.running.checkpoint import fingerprint
 
 log = logging.getLogger("cellgaps")
 

@@ -7,11 +7,11 @@ import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
-from cellgaps.checkpoint import fingerprint
+from cellgaps.data.names import Names, are_real, positions
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression, Matrix
-from cellgaps.io.names import Names, are_real, positions
-from cellgaps.io.numbers import aligned_matrix, number_table
+from cellgaps.io.inputs import Expression, Matrix
+from cellgaps.io.side.numbers import aligned_matrix, number_table
+from cellgaps.running.checkpoint import fingerprint
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from cellgaps.inputs import Expression, Matrix
-from cellgaps.io.sparse import is_whole
+from cellgaps.data.sparse import is_whole
+from cellgaps.io.inputs import Expression, Matrix
 from cellgaps.options import one_of
 
 TransformName: TypeAlias = Literal["auto", "counts", "log1p", "none"]

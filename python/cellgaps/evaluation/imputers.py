@@ -9,7 +9,7 @@ import anndata
 
 import cellgaps
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression, Matrix
+from cellgaps.io.inputs import Expression, Matrix
 from cellgaps.metrics.trials import Imputer, apply
 from cellgaps.options import one_of
 from cellgaps.sclrtc.settings import PRESETS, Settings, resolve_settings

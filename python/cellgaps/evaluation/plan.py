@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cellgaps.data.names import some
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression, Matrix
-from cellgaps.io.labels import cell_values
-from cellgaps.io.names import some
+from cellgaps.io.inputs import Expression, Matrix
+from cellgaps.io.side.labels import cell_values
 from cellgaps.metrics.checks import Codes, generator, label_codes, stage_numbers
 from cellgaps.metrics.clustering import kmeans_scores
 from cellgaps.metrics.differential import groups_of

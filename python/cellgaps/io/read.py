@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from cellgaps.data.annotated import annotations_of, layers_of, matrix_of, with_plain_tables
+from cellgaps.data.names import Side
+from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
-from cellgaps.io import containers, tenx
-from cellgaps.io.annotated import annotations_of, layers_of, matrix_of, with_plain_tables
-from cellgaps.io.decimals import Mark
-from cellgaps.io.delimited import read_delimited, read_gct
-from cellgaps.io.excel import sheet_as_text
 from cellgaps.io.files import FilePath, is_zarr, reading, suffix_of
-from cellgaps.io.frames import from_pandas, from_polars, read_parquet
-from cellgaps.io.grid import Grid
-from cellgaps.io.limits import check_shape
-from cellgaps.io.names import Side
-from cellgaps.io.sparse import Matrix, to_csr
-from cellgaps.io.text import Block, read_blocks
+from cellgaps.io.formats import containers, tenx
+from cellgaps.io.formats.excel import sheet_as_text
+from cellgaps.io.formats.frames import from_pandas, from_polars, read_parquet
+from cellgaps.io.tables.decimals import Mark
+from cellgaps.io.tables.delimited import read_delimited, read_gct
+from cellgaps.io.tables.grid import Grid
+from cellgaps.io.tables.text import Block, read_blocks
+from cellgaps.memory import check_shape
 from cellgaps.options import one_of
 
 log = logging.getLogger("cellgaps")

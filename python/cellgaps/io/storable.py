@@ -14,9 +14,9 @@ import pandas as pd
 import polars as pl
 import scipy.sparse as sp
 
-from cellgaps.io.annotated import layers_of
-from cellgaps.io.names import as_names, made_unique, some
-from cellgaps.io.sparse import Matrix
+from cellgaps.data.annotated import layers_of
+from cellgaps.data.names import as_names, made_unique, some
+from cellgaps.data.sparse import Matrix
 
 log = logging.getLogger("cellgaps")
 

@@ -11,18 +11,18 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 import cellgaps
+from cellgaps.data.annotated import annotations_of, fresh_copy, matrix_of
+from cellgaps.data.names import Names, Side, as_names, made_unique
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io import parts
-from cellgaps.io.annotated import annotations_of, fresh_copy, matrix_of
+from cellgaps.io.atomic import atomic_output, check_output, open_output
 from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading_any, suffix_of
-from cellgaps.io.market import write_market
-from cellgaps.io.names import Names, Side, as_names, made_unique
-from cellgaps.io.output import atomic_output, check_output, open_output
+from cellgaps.io.formats import parts
+from cellgaps.io.formats.market import write_market
+from cellgaps.io.formats.tenx import GENE_EXPRESSION
 from cellgaps.io.read import as_anndata
-from cellgaps.io.sparse import Matrix
 from cellgaps.io.storable import write_anndata
-from cellgaps.io.tables import SEPARATORS, escaped
-from cellgaps.io.tenx import GENE_EXPRESSION
+from cellgaps.io.tables.write import SEPARATORS, escaped
 from cellgaps.options import one_of
 
 _ANNDATA = (".h5ad", ".zarr")
@@ -57,7 +57,7 @@ def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
         cells: Whether the cells of a table are its "rows" or, by default, its "columns".
     """
     if isinstance(data, cellgaps.Factorization):
-        from cellgaps.io.cogaps_csv import write_folder
+        from cellgaps.results.cogaps_csv import write_folder
 
         if cells is not None:
             raise InputError(f"cells={cells!r} does not apply to a factorization")

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.special import chdtrc, xlogy
 
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression, Matrix
-from cellgaps.io.labels import CellValues, cell_values
+from cellgaps.io.inputs import Expression, Matrix
+from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.checks import Codes, Floats, label_codes
 from cellgaps.metrics.matrices import estimate_of, is_logged, log_normalized, membership, with_values
 from cellgaps.metrics.scores import roc_auc

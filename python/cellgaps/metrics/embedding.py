@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps.extras import require
-from cellgaps.inputs import Matrix
+from cellgaps.io.inputs import Matrix
 from cellgaps.metrics.checks import Floats, coordinates, generator, random_state, sample
 from cellgaps.metrics.matrices import estimate_of, gene_variances, is_logged, log_normalized, top
 from cellgaps.options import number, whole_number

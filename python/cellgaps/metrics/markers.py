@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cellgaps.errors import InputError
-from cellgaps.inputs import Data, Matrix, as_expression
-from cellgaps.io.labels import CellValues
+from cellgaps.io.inputs import Data, Matrix, as_expression
+from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import Codes
 from cellgaps.metrics.differential import groups_of
 from cellgaps.metrics.matrices import estimate_of, is_logged, membership, with_values

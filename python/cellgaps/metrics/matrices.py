@@ -7,14 +7,14 @@ import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
+from cellgaps.data.annotated import annotations_of, matrix_of
+from cellgaps.data.names import positions
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression, Matrix
-from cellgaps.io.annotated import annotations_of, matrix_of
 from cellgaps.io.files import reading_any
-from cellgaps.io.names import positions
+from cellgaps.io.inputs import Expression, Matrix
 from cellgaps.io.read import as_anndata
 from cellgaps.metrics.checks import Codes, Floats
-from cellgaps.sclrtc.result import Imputation
+from cellgaps.results.imputation import Imputation
 from cellgaps.sclrtc.scale import log_base
 
 BLOCK_ENTRIES = 2**20

@@ -9,11 +9,11 @@ import scipy
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.io.labels import CellValues, cell_table, cell_values
+from cellgaps.io.side.labels import CellValues, cell_table, cell_values
 from cellgaps.patterns.weights import table_of
 
 if TYPE_CHECKING:
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 MAX_LEVELS = 2000
 _ROUNDING = 1e-10

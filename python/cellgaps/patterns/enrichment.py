@@ -12,8 +12,8 @@ import polars as pl
 import scipy
 
 from cellgaps.errors import InputError
-from cellgaps.io import labels
-from cellgaps.io.limits import require_memory
+from cellgaps.io.side import labels
+from cellgaps.memory import require_memory
 from cellgaps.options import MAX_SEED, one_of, resolve_threads, whole_number
 from cellgaps.patterns.markers import Ranking, Threshold
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
@@ -21,7 +21,7 @@ from cellgaps.patterns.permutation import RankedGenes, Statistic, Tested, enrich
 from cellgaps.patterns.weights import alphabetical_order, table_of, z_scores
 
 if TYPE_CHECKING:
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 log = logging.getLogger("cellgaps")
 

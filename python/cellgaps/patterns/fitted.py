@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from cellgaps.cogaps.problem import read_uncertainty
+from cellgaps.data.names import Names, positions
 from cellgaps.errors import InputError
-from cellgaps.inputs import Data, Expression, Matrix, as_expression
-from cellgaps.io.labels import GeneSelection, gene_mask
-from cellgaps.io.limits import require_memory
-from cellgaps.io.names import Names, positions
+from cellgaps.io.inputs import Data, Expression, Matrix, as_expression
+from cellgaps.io.side.labels import GeneSelection, gene_mask
+from cellgaps.memory import require_memory
 
 if TYPE_CHECKING:
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 _SAME_TOTAL = 1e-3  # lets through values that a text file has rounded
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from cellgaps.cogaps.problem import Problem
 from cellgaps.errors import InputError
-from cellgaps.inputs import Matrix
+from cellgaps.io.inputs import Matrix
 
 SHARE = 0.05
 MAX_ENTRIES = 1_000_000

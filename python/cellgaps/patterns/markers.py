@@ -12,7 +12,7 @@ from cellgaps.options import one_of, whole_number
 from cellgaps.patterns.weights import Axis, alphabetical_order, table_of
 
 if TYPE_CHECKING:
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 Threshold: TypeAlias = Literal["all", "cut"]
 Targets: TypeAlias = Mapping[str, npt.ArrayLike]

@@ -5,8 +5,8 @@ from cellgaps.patterns.enrichment import enrich, membership
 from cellgaps.patterns.fitted import reconstruct, residuals
 from cellgaps.patterns.markers import marker_scores, markers, top_genes
 from cellgaps.patterns.projection import project, project_genes
-from cellgaps.patterns.report import report
 from cellgaps.patterns.weights import rename, z_scores
+from cellgaps.results.report import report
 
 
 class Interpretation:

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from cellgaps.data.names import Names, as_names, some
 from cellgaps.errors import InputError
-from cellgaps.io.names import Names, as_names, some
 
 
 def namings(var: pd.DataFrame, gene_key: str | None = None) -> dict[str, Names]:

@@ -11,14 +11,14 @@ import polars as pl
 
 import cellgaps
 from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
+from cellgaps.data.names import Names, are_real, positions, some
 from cellgaps.errors import InputError
-from cellgaps.inputs import Data, Expression, as_expression
-from cellgaps.io.names import Names, are_real, positions, some
+from cellgaps.io.inputs import Data, Expression, as_expression
 from cellgaps.options import receiver_of_key
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
 
 if TYPE_CHECKING:
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 log = logging.getLogger("cellgaps")
 

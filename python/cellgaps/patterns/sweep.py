@@ -11,20 +11,20 @@ import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.chains import MAX_CHAINS, Chain, Runner, require_room_for_results
-from cellgaps.cogaps.diagnostics import diagnose, is_comparable
-from cellgaps.cogaps.modes import best_of
+from cellgaps.cogaps.diagnostics.modes import best_of
+from cellgaps.cogaps.diagnostics.verdict import diagnose, is_comparable
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
 from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import MAX_PATTERNS, PerSide, Sampler, Settings, check_settings
 from cellgaps.cogaps.transform import Transform, TransformName
 from cellgaps.errors import ConvergenceWarning, InputError
-from cellgaps.inputs import Data, as_expression
-from cellgaps.io.labels import GeneSelection
+from cellgaps.io.inputs import Data, as_expression
+from cellgaps.io.side.labels import GeneSelection
 from cellgaps.options import whole_number
 from cellgaps.patterns.choice import PatternChoice, apply_rule
 from cellgaps.patterns.held_out import HeldOut
-from cellgaps.tasks import Executor
+from cellgaps.running.tasks import Executor
 
 SECOND_LOOK = 3
 """The candidate just below the choice gets this many times `n_chains` more chains before it is turned down."""

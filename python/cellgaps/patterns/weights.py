@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from cellgaps.data.names import Names, some
 from cellgaps.errors import InputError
-from cellgaps.io.names import Names, some
 from cellgaps.options import one_of
 
 if TYPE_CHECKING:
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 Axis: TypeAlias = Literal["genes", "cells"]
 

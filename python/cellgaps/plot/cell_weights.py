@@ -7,9 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from cellgaps.data.names import some
 from cellgaps.errors import InputError
-from cellgaps.io.labels import CellValues, cell_values
-from cellgaps.io.names import some
+from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.patterns.weights import pattern_numbers
 from cellgaps.plot.base import colors, panels, plot
 from cellgaps.plot.text import all_short, panel_title, width_of
@@ -17,7 +17,7 @@ from cellgaps.plot.text import all_short, panel_title, width_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 MAX_GROUPS = 100
 MAX_POINTS = 50_000

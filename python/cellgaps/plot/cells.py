@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cellgaps.io.labels import CellValues
+from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import Floats, generator, stage_numbers
 from cellgaps.metrics.embedding import components_of, tsne, umap
 from cellgaps.metrics.scores import kendall_tau, pos

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from cellgaps.cogaps.result import Factorization
     from cellgaps.patterns.choice import PatternChoice
+    from cellgaps.results.factorization import Factorization
 
 
 @plot

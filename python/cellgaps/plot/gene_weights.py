@@ -8,8 +8,8 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.inputs import Data, as_expression
-from cellgaps.io.labels import CellValues, GeneSelection
+from cellgaps.io.inputs import Data, as_expression
+from cellgaps.io.side.labels import CellValues, GeneSelection
 from cellgaps.options import number, whole_number
 from cellgaps.patterns.fitted import gene_rows, observed
 from cellgaps.patterns.markers import Ranking
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from cellgaps.cogaps.result import Factorization
+    from cellgaps.results.factorization import Factorization
 
 MAX_COLUMNS = 600
 MAX_NAMED_ROWS = 150

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.io.labels import CellValues, GeneSelection, gene_mask
+from cellgaps.io.side.labels import CellValues, GeneSelection, gene_mask
 from cellgaps.metrics.checks import generator, sample
 from cellgaps.metrics.differential import de_ranking
 from cellgaps.metrics.embedding import VARIABLE_GENES

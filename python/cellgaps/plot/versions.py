@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from cellgaps.errors import InputError
-from cellgaps.inputs import Matrix
-from cellgaps.io.labels import CellValues, cell_values
+from cellgaps.io.inputs import Matrix
+from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.matrices import estimate_of, is_logged
 
 Named: TypeAlias = Mapping[str, Any]

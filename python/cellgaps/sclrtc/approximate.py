@@ -16,7 +16,7 @@ from faiss.contrib.ivf_tools import add_preassigned
 from threadpoolctl import threadpool_limits
 
 from cellgaps import _native
-from cellgaps.progress import Advance
+from cellgaps.running.progress import Advance
 
 SCANNED = 10_000
 """The most points that a query scans, if the lists are of even length. It stops at twice that."""

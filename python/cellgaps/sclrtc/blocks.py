@@ -7,7 +7,7 @@ import numpy.typing as npt
 import scipy.sparse as sp
 
 from cellgaps import _native
-from cellgaps.inputs import Matrix
+from cellgaps.io.inputs import Matrix
 from cellgaps.sclrtc.problem import Problem
 
 

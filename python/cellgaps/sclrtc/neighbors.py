@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
-from cellgaps.inputs import Matrix, to_native
-from cellgaps.progress import Advance
+from cellgaps.io.inputs import Matrix, to_native
+from cellgaps.running.progress import Advance
 from cellgaps.sclrtc.settings import Settings
 
 Members: TypeAlias = npt.NDArray[np.uint32]

@@ -8,8 +8,8 @@ import numpy.typing as npt
 import scipy.sparse as sp
 
 from cellgaps import _native
-from cellgaps.inputs import Matrix, NativeCsr, to_native
-from cellgaps.progress import Advance
+from cellgaps.io.inputs import Matrix, NativeCsr, to_native
+from cellgaps.running.progress import Advance
 from cellgaps.sclrtc.neighbors import Floats, Members, find_members
 from cellgaps.sclrtc.settings import Settings
 

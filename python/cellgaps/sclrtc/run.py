@@ -13,21 +13,21 @@ import pandas as pd
 import polars as pl
 
 from cellgaps import _native
-from cellgaps.checkpoint import Checkpoint, fingerprint
 from cellgaps.errors import ConvergenceWarning, InputError
-from cellgaps.inputs import Data, as_expression, to_native
+from cellgaps.io.atomic import check_output
 from cellgaps.io.files import FilePath
-from cellgaps.io.labels import CellValues, GeneSelection, cell_values, gene_mask
-from cellgaps.io.output import check_output
+from cellgaps.io.inputs import Data, as_expression, to_native
+from cellgaps.io.side.labels import CellValues, GeneSelection, cell_values, gene_mask
 from cellgaps.options import resolve_seed, resolve_threads
-from cellgaps.progress import progress_bar
+from cellgaps.results.imputation import Imputation, cell_table
+from cellgaps.running.checkpoint import Checkpoint, fingerprint
+from cellgaps.running.progress import progress_bar
+from cellgaps.running.tasks import Executor, Workers
 from cellgaps.sclrtc.blocks import Block, Blocks, complete_cells
 from cellgaps.sclrtc.journal import Journal, journal_path
 from cellgaps.sclrtc.problem import Problem, find_all_members, split_batches, to_logged
-from cellgaps.sclrtc.result import Imputation, cell_table
 from cellgaps.sclrtc.scale import Scale, log_base
 from cellgaps.sclrtc.settings import Preset, resolve_settings
-from cellgaps.tasks import Executor, Workers
 
 log = logging.getLogger("cellgaps")
 

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from cellgaps.data.sparse import is_whole
 from cellgaps.errors import InputError
-from cellgaps.inputs import Expression
-from cellgaps.io.sparse import is_whole
+from cellgaps.io.inputs import Expression
 from cellgaps.options import one_of
 
 Scale: TypeAlias = Literal["auto", "linear", "log"]

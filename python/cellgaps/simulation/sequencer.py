@@ -13,7 +13,7 @@ from cellgaps.simulation.design import DEFAULT_DROPOUT
 from cellgaps.simulation.population import Population
 
 if TYPE_CHECKING:
-    from cellgaps.inputs import Matrix
+    from cellgaps.io.inputs import Matrix
 
 BLOCK_ENTRIES = 2**19
 CALIBRATION_ENTRIES = 2**18

@@ -1,0 +1,42 @@
+"""Times `factorize` on saved counts, and sets its memory beside the budget.
+
+The budget, beyond the imports and the input, is 3x the CSR input plus 100 bytes for each element of the factors.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import cellgaps as cg
+from benches.measure import in_fresh_process, measured
+
+
+def measure(path: Path, k: int, n_iterations: int) -> str:
+    warnings.simplefilter("ignore", cg.ConvergenceWarning)
+    cg.factorize(np.ones((2, 2)), 1, n_iterations=20)  # imports
+    matrix = cg.read(path).X
+    budget_mb = (3 * 8 * matrix.nnz + 100 * k * sum(matrix.shape)) / 1e6
+    with measured() as cost:
+        fit = cg.factorize(matrix, k, n_iterations=n_iterations, seed=0)
+    return (
+        f"{matrix.shape[0]:,} cells x {matrix.shape[1]:,} genes, {matrix.nnz:,} values, K = {k}: {cost.seconds:.2f} s,"
+        f" peak {cost.peak_mb:.0f} MB, added {cost.added_mb:.0f} MB of {budget_mb:.0f}."
+        f" {fit.diagnostics.verdict}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", type=Path, nargs="+")
+    parser.add_argument("-k", type=int, nargs="+", default=[10])
+    parser.add_argument("-n", "--n-iterations", type=int, default=200)
+    arguments = parser.parse_args()
+    for path in arguments.paths:
+        for k in arguments.k:
+            print(in_fresh_process(measure, path, k, arguments.n_iterations), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Times `impute`, each run in a fresh process.
+
+peers  beside MAGIC and ALRA, on the genes that more than three cells have
+paper  the paper preset beside the NumPy version of the tests, whose time is scaled up from a few cells
+scale  from file to file, with the output streamed
+recall the share of the true neighbours that the approximate search finds
+"""
+
+import argparse
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import cellgaps as cg
+from benches import peers
+from benches.measure import Cost, in_fresh_process, measured
+from cellgaps import _native
+from cellgaps.io.inputs import Matrix, to_native
+from cellgaps.metrics.matrices import divided, size_factors
+from cellgaps.sclrtc.settings import PRESETS, TOLERANCES
+
+NUMPY_CELLS = 3
+RECALL_CELLS = 1000
+
+
+def seen_genes(path: Path) -> Matrix:
+    matrix: Matrix = cg.read(path).X
+    return matrix[:, matrix.getnnz(axis=0) > 3]
+
+
+def cost_of(name: str, path: Path) -> Cost:
+    matrix = seen_genes(path)
+    importlib.import_module({"magic": "magic", "alra": "halra"}.get(name, "cellgaps.jobs.impute"))
+    with measured() as cost:
+        cg.impute(matrix, preset=name, seed=0) if name in PRESETS else getattr(peers, name)(matrix)
+    return cost
+
+
+def beside_peers(path: Path) -> str:
+    costs = {name: in_fresh_process(cost_of, name, path) for name in ("default", "alra", "magic")}
+    ours, *theirs = costs.values()
+    time = min(cost.seconds for cost in theirs) / ours.seconds
+    memory = min(cost.peak_mb for cost in theirs) / ours.peak_mb
+    each = "; ".join(f"{name} {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB" for name, cost in costs.items())
+    return f"{each}. {time:.1f}x in time, {memory:.1f}x in memory"
+
+
+def beside_numpy(path: Path) -> str:
+    sys.path.append(str(Path(__file__).parents[2] / "tests"))
+    reference = importlib.import_module("reference.sclrtc")
+    counts, ours = seen_genes(path).toarray(), in_fresh_process(cost_of, "paper", path).seconds
+    with measured() as search:
+        reference.paper(counts, cells=[])
+    with measured() as few:
+        cells = np.linspace(0, len(counts), NUMPY_CELLS + 2, dtype=int)[1:-1]
+        reference.paper(counts, cells=cells, tolerance=TOLERANCES["admm"])
+    theirs = search.seconds + (few.seconds - search.seconds) * len(counts) / NUMPY_CELLS
+    return f"paper {ours:.2f} s; NumPy {theirs:.0f} s. {theirs / ours:.0f}x"
+
+
+def stream(path: Path) -> str:
+    for module in ("cellgaps.jobs.impute", "cellgaps.sclrtc.approximate"):
+        importlib.import_module(module)
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "imputed.h5ad")
+        with measured() as cost:
+            cells = cg.impute_to_file(path, output, seed=0)
+        written = output.stat().st_size / 1e6
+    return f"{len(cells):,} cells: {cost.seconds:.2f} s, peak {cost.peak_mb:.0f} MB, output {written:.0f} MB"
+
+
+def at_scale(path: Path) -> str:
+    return in_fresh_process(stream, path)
+
+
+def recall(path: Path) -> str:
+    from sklearn.neighbors import NearestNeighbors
+
+    from cellgaps.sclrtc.approximate import approximate_nearest
+
+    matrix, threads = cg.read(path).X, _native.available_threads()
+    logged = to_native(divided(matrix, size_factors(matrix)).log1p())
+    points = _native.principal_components(_native.Job(threads, int), logged, 0).reshape(matrix.shape[0], -1)
+    cells = np.random.default_rng(0).permutation(len(points))[:RECALL_CELLS]
+    squares, found = (table[cells, 1:] for table in approximate_nearest(points, 30, 0, threads, int))
+    search = NearestNeighbors(n_neighbors=30, algorithm="brute").fit(points)
+    distances, exact = (table[:, 1:] for table in search.kneighbors(points[cells]))
+    share = (found[:, :, None] == exact[:, None]).any(axis=2).mean()
+    return f"recall {share:.3f}; neighbours {np.sqrt(squares).mean() / distances.mean() - 1:.2%} further than the best"
+
+
+def main() -> None:
+    benchmarks = {"peers": beside_peers, "paper": beside_numpy, "scale": at_scale, "recall": recall}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("paths", type=Path, nargs="+")
+    arguments = parser.parse_args()
+    for path in arguments.paths:
+        print(f"{path.stem}: {benchmarks[arguments.benchmark](path)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

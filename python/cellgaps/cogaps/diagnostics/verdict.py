@@ -1,0 +1,177 @@
+"""Whether a factorization can be trusted: has its chain settled, do other chains agree, is a pattern empty?"""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cellgaps.cogaps.diagnostics.mixing import effective_samples, halves, split_r_hat
+from cellgaps.cogaps.diagnostics.modes import SAME_PATTERN, similarities, total_weights
+from cellgaps.cogaps.posterior import Posterior
+from cellgaps.cogaps.problem import Problem
+from cellgaps.errors import ConvergenceWarning
+
+# A trace has not settled if its drift is both real (by R-hat) and large enough to matter. R-hat alone would condemn
+# good fits of large matrices, where chi-square is so steady that a trifling creep stands out.
+MAX_R_HAT = 1.1
+MAX_CHI_SQUARE_DRIFT = 0.05
+"""For each fitted weight. Moving every weight by a quarter of its SD changes chi-square by about this much."""
+MAX_ATOM_DRIFT = 0.03
+"""As a share of the atoms."""
+MIN_SAMPLES = 10
+MIN_ITERATIONS = 50
+MIN_Z = 2
+"""A pattern is empty if no gene, or no cell, has a weight this many SDs above zero. A given pattern never is: new
+data may well lack it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics:
+    """R-hat and the effective sample size are those of chi-square, over the kept chain's sampling phase."""
+
+    converged: bool | None = None
+    """None for a result that came without diagnostics, as those of R CoGAPS do."""
+    verdict: str = "Unknown: this result has no record of how its chain settled."
+    """The findings in plain words, with what to do about them."""
+    chi_square_per_entry: float = math.nan
+    """About 1 if the uncertainty describes the data. Counts with the default uncertainty give several times that."""
+    r_hat: float = math.nan
+    effective_samples: float = math.nan
+    r_hat_across_chains: float = math.nan
+    """Over the chains that found the kept chain's mode. NaN if no other did."""
+    chains: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """seed, chi_square, r_hat, effective_samples, converged, similarity (of its least alike pattern to the kept
+    chain's), same_mode and kept. For a consensus of subsets: pass, subset, chi_square and converged."""
+    patterns: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """`Factorization.patterns` without the names."""
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def warn(self, stacklevel: int) -> None:
+        """`stacklevel` counts from the caller, as for `warnings.warn`."""
+        if not self.converged or self.patterns["empty"].any():
+            warnings.warn(self.verdict, ConvergenceWarning, stacklevel=stacklevel + 1)
+
+
+class Settling(NamedTuple):
+    chi_squares: np.ndarray
+    fault: str | None
+
+
+def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> Diagnostics:
+    """`kept` is one of `chains`, which all ran on `problem`."""
+    position = next(index for index, chain in enumerate(chains) if chain is kept)
+    settled = [settling(chain, problem) for chain in chains]
+    alike = np.array([similarities(kept, chain) for chain in chains])
+    same_mode = alike.min(axis=1) >= SAME_PATTERN
+    r_hats = np.array([split_r_hat(each.chi_squares) for each in settled])
+    sample_sizes = np.array([effective_samples(each.chi_squares) for each in settled])
+    by_chain = pl.DataFrame(
+        {
+            "seed": pl.Series([chain.seed for chain in chains], dtype=pl.UInt64),
+            "chi_square": [chain.chi_square for chain in chains],
+            "r_hat": r_hats,
+            "effective_samples": sample_sizes,
+            "converged": [each.fault is None for each in settled],
+            "similarity": alike.min(axis=1),
+            "same_mode": same_mode,
+            "kept": np.arange(len(chains)) == position,
+        },
+        nan_to_null=True,  # not fill_nan: a Polars query hangs in a forked child
+    )
+    others, totals = np.delete(alike, position, axis=0), total_weights(kept)
+    by_pattern = pl.DataFrame(
+        {
+            "share": totals / (totals.sum() or 1),
+            "stability": others.mean(axis=0) if len(others) else np.full(len(totals), np.nan),
+            "found_by": (alike >= SAME_PATTERN).sum(axis=0),
+            "empty": empty_patterns(kept) & (problem.fixed_genes is None and problem.fixed_cells is None),
+        },
+        nan_to_null=True,
+    )
+    in_mode = np.array([each.chi_squares for each in settled])[same_mode]
+    n_ignored = 0 if problem.weights is None else np.count_nonzero(problem.weights == 0)
+    fault = settled[position].fault
+    return Diagnostics(
+        converged=fault is None,
+        verdict=_verdict(fault, by_chain, by_pattern),
+        chi_square_per_entry=kept.chi_square / float(math.prod(problem.matrix.shape) - n_ignored),
+        r_hat=float(r_hats[position]),
+        effective_samples=float(sample_sizes[position]),
+        r_hat_across_chains=split_r_hat(in_mode) if len(in_mode) > 1 else math.nan,
+        chains=by_chain,
+        patterns=by_pattern,
+    )
+
+
+def is_comparable(chain: Posterior, diagnostics: Diagnostics) -> bool:
+    """Whether a chain has settled enough to be compared with one that has a pattern more or less.
+
+    That asks less than convergence: only that it drifted by less than a surplus pattern gains by fitting noise.
+    """
+    sampling = _sampling_phase(chain)
+    early, late = halves(sampling["chi_square"].to_numpy()).mean(axis=1)
+    gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.chi_square_per_entry
+    return bool(diagnostics.converged or (not _is_short(sampling) and abs(late - early) < gain_from_noise))
+
+
+def _sampling_phase(chain: Posterior) -> pl.DataFrame:
+    return chain.trace[len(chain.trace) // 2 :]
+
+
+def _is_short(sampling: pl.DataFrame) -> bool:
+    return len(sampling) < MIN_SAMPLES or sampling["iteration"][-1] < 2 * MIN_ITERATIONS
+
+
+def settling(chain: Posterior, problem: Problem) -> Settling:
+    sampling = _sampling_phase(chain)
+    chi_squares = sampling["chi_square"].to_numpy()
+    if _is_short(sampling):
+        return Settling(chi_squares, "the run was too short to show that the chain had settled")
+    factors = ((chain.gene_mean, problem.fixed_genes), (chain.cell_mean, problem.fixed_cells))
+    n_weights = sum(mean.size for mean, fixed in factors if fixed is None)
+    atoms = (sampling["atoms_genes"] + sampling["atoms_cells"]).to_numpy()
+    for name, trace, allowed in (
+        # The roots are how far a small, settled chain wanders: these traces are near chi-squared and Poisson.
+        ("chi-square", chi_squares, max(MAX_CHI_SQUARE_DRIFT * n_weights, math.sqrt(2 * n_weights))),
+        ("the number of atoms", atoms, max(MAX_ATOM_DRIFT * atoms.mean(), 2 * math.sqrt(atoms.mean()))),
+    ):
+        early, late = halves(trace).mean(axis=1)
+        if (r_hat := split_r_hat(trace)) > MAX_R_HAT and abs(late - early) > allowed:
+            direction = "rising" if late > early else "falling"
+            return Settling(chi_squares, f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})")
+    return Settling(chi_squares, None)
+
+
+def empty_patterns(chain: Posterior) -> np.ndarray:
+    return np.asarray(_is_faint(chain.gene_mean, chain.gene_sd) | _is_faint(chain.cell_mean, chain.cell_sd))
+
+
+def _is_faint(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    return np.asarray((mean <= MIN_Z * sd).all(axis=0))
+
+
+def _verdict(fault: str | None, chains: pl.DataFrame, patterns: pl.DataFrame) -> str:
+    if fault:
+        return f"Not converged: {fault}. Run again with several times as many iterations."
+    findings = ["Converged: the fit was steady while samples were taken."]
+    if (r_hat := chains["r_hat"].to_numpy()[chains["kept"].to_numpy()].item()) > MAX_R_HAT:
+        findings.append(f"Chi-square crept (R-hat {r_hat:.2f}), but by too little to matter.")
+    if n_empty := patterns["empty"].sum():
+        findings.append(f"Empty patterns: {n_empty} of {len(patterns)}. The data support fewer than were asked for.")
+    if len(chains) == 1:
+        findings.append("Other seeds may find other patterns: run several chains to see.")
+    elif chains["same_mode"].all():
+        findings.append(f"Each of the {len(chains)} chains found the same patterns.")
+    else:
+        n_everywhere = (patterns["found_by"] == len(chains)).sum()
+        findings.append(
+            f"The chains found different modes, and the best was kept: {chains['same_mode'].sum()} of {len(chains)}"
+            f" reached it. Every chain found {n_everywhere} of its {len(patterns)} patterns; trust the others less."
+        )
+    return " ".join(findings)

@@ -1,0 +1,1 @@
+"""Fits in subsets of the cells or the genes, and their consensus."""

@@ -1,0 +1,211 @@
+"""Factorizes in subsets (GWCoGAPS and scCoGAPS), so that no chain needs the whole matrix.
+
+The first pass fits each subset freely, and their patterns on the shared side are averaged into a consensus. The second
+holds that, and samples the split side. R stops there, with no posterior for the shared side. A third pass holds the
+split side and samples the shared one, which gives its SDs, and the chi-square of the factors that are returned.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cellgaps.cogaps.chains import Chain, Runner
+from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, total_weights
+from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, empty_patterns, settling
+from cellgaps.cogaps.posterior import Posterior
+from cellgaps.cogaps.problem import Floats, Problem
+from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.subsets.consensus import find_consensus
+from cellgaps.cogaps.subsets.record import Subsets
+from cellgaps.cogaps.subsets.split import OTHER, Members, Side, Split, deal, part_of
+
+MIN_SUPPORT = 0.5
+MIN_STABILITY = 0.5
+
+_FIELDS = {"cells": ("cell_mean", "cell_sd"), "genes": ("gene_mean", "gene_sd", "top_share")}
+
+
+class _Pass(NamedTuple):
+    posterior: Posterior
+    chains: list[dict[str, Any]]
+
+
+def fit_in_subsets(
+    problem: Problem, settings: Settings, split: Split, n_chains: int, runner: Runner
+) -> tuple[Posterior, Diagnostics, Subsets]:
+    side, shared, k = split.side, OTHER[split.side], settings.n_patterns
+    sets = split.draw(problem, runner.seed)
+    candidates, is_empty, chains = _first_pass(problem, settings, side, sets, n_chains, runner)
+    found = find_consensus(candidates[:, ~is_empty], k, split.n_subsets)
+    second = _pass_with(found.patterns, problem, settings, side, split.n_subsets, 2, runner)
+    third = _pass_with(_mean(second.posterior, side), problem, settings, shared, split.n_subsets, 3, runner)
+
+    joined = _joined(second.posterior, third.posterior, side)
+    order = np.argsort(-total_weights(joined), kind="stable")
+    posterior = replace(heaviest_first(joined), seed=runner.seed)
+    clusters, to_mean = np.full(len(is_empty), -1), np.full(len(is_empty), np.nan)
+    clusters[~is_empty] = np.append(np.argsort(order), np.arange(k, len(is_empty)))[found.clusters]
+    to_mean[~is_empty] = found.correlations
+    subset, pattern = np.divmod(np.arange(len(is_empty)), k)
+    matches = {"subset": subset, "pattern": pattern, "cluster": clusters, "correlation": to_mean, "empty": is_empty}
+    record = Subsets(
+        split=side,
+        sets=sets,
+        first_pass=candidates,
+        matches=pl.DataFrame(matches, nan_to_null=True),
+        consensus=found.patterns[:, order].astype(np.float32),
+    )
+    return posterior, _diagnose(posterior, problem, record, pl.DataFrame(chains + second.chains + third.chains)), record
+
+
+def fit_in_parts(
+    problem: Problem, settings: Settings, side: Side, n_parts: int, seed: int, name: str, runner: Runner
+) -> tuple[Posterior, list[Posterior]]:
+    """Samples one side while the other is fixed. Its rows are then independent, so its parts are too.
+
+    Returns the posterior of the whole, and those of the parts.
+    """
+    # Every part carries the whole fixed factor, so it should have at least as much data.
+    n_fixed = problem.matrix.shape[side == "cells"] * settings.n_patterns
+    n_parts = min(n_parts, max(problem.matrix.nnz // n_fixed, 1))
+    parts, fits = deal(problem, side, n_parts, runner.seed), list[Posterior]()
+    chains = (
+        Chain(f"{name}_{index}", part_of(problem, side, members), settings, _seed(seed, index))
+        for index, members in enumerate(parts)
+    )
+    runner.run(chains, f"fitting the {side}", len(parts) * settings.n_iterations, fits.append)
+    order, iterations = np.argsort(np.concatenate(parts)), fits[0].trace["iteration"]
+    sums = {  # parts of slightly different shapes may record their traces at different iterations
+        name: sum(np.interp(iterations, fit.trace["iteration"], fit.trace[name]) for fit in fits)
+        for name in ("atoms_genes", "atoms_cells", "chi_square")
+    }
+    lengths = {key: float(np.mean([fit.mean_queue_length[key] for fit in fits])) for key in fits[0].mean_queue_length}
+    stacked: dict[str, Any] = {name: np.vstack([getattr(fit, name) for fit in fits])[order] for name in _FIELDS[side]}
+    whole = replace(
+        fits[0],
+        **stacked,
+        chi_square=sum(fit.chi_square for fit in fits),
+        trace=pl.DataFrame({"iteration": iterations, **sums}, fits[0].trace.schema, strict=False),
+        mean_queue_length=lengths,
+        seed=seed,
+    )
+    return whole, fits
+
+
+def _first_pass(
+    problem: Problem, settings: Settings, side: Side, sets: Sequence[Members], n_chains: int, runner: Runner
+) -> tuple[Floats, np.ndarray, list[dict[str, Any]]]:
+    """The shared side of each subset's best chain, side by side; which of those patterns are empty; and the chains."""
+    patterns, is_empty, rows, latest = [], [], list[dict[str, Any]](), list[Posterior]()
+
+    def chains() -> Iterator[Chain]:
+        for subset, members in enumerate(sets):
+            part = part_of(problem, side, members)
+            for index in range(n_chains):
+                yield Chain(f"pass_1_{subset}_{index}", part, settings, _seed(runner.seed, 1, subset, index))
+
+    def receive(fit: Posterior) -> None:
+        latest.append(fit)
+        if len(latest) == n_chains:
+            best = heaviest_first(best_of(latest))
+            patterns.append(_mean(best, OTHER[side]))
+            is_empty.append(empty_patterns(best))
+            rows.append(_summary(1, len(rows), best, problem))
+            latest.clear()
+
+    runner.run(chains(), "fitting subsets", len(sets) * n_chains * settings.n_iterations, receive)
+    return np.hstack(patterns), np.concatenate(is_empty), rows
+
+
+def _pass_with(
+    held: np.ndarray, problem: Problem, settings: Settings, side: Side, n_parts: int, number: int, runner: Runner
+) -> _Pass:
+    """Samples `side` while the other is `held`. The results are for held patterns that have a maximum of 1."""
+    largest = held.max(axis=0)
+    # A weight against a pattern of zeros would only repeat the prior, so such patterns are left out, and stay zero.
+    live = np.flatnonzero(largest) if largest.any() else np.arange(1)
+    # The prior expects the two factors to be of a size.
+    size = np.sqrt(problem.matrix.data.max())
+    fixed = ((held / _scales(held))[:, live] * size).astype(np.float32, order="C")
+    problem = replace(problem, fixed_genes=fixed) if side == "cells" else replace(problem, fixed_cells=fixed)
+    narrowed = replace(settings, n_patterns=len(live))
+    whole, fits = fit_in_parts(problem, narrowed, side, n_parts, _seed(runner.seed, number), f"pass_{number}", runner)
+
+    def widened(name: str, factor: float) -> Floats:
+        matrix = np.zeros((len(getattr(whole, name)), len(largest)), np.float32)
+        matrix[:, live] = getattr(whole, name) * factor * (largest[live] > 0)
+        return matrix
+
+    matrices: dict[str, Any] = {name: widened(name, 1 if name == "top_share" else size) for name in _FIELDS[side]}
+    return _Pass(replace(whole, **matrices), [_summary(number, *each, problem) for each in enumerate(fits)])
+
+
+def _joined(second: Posterior, third: Posterior, side: Side) -> Posterior:
+    """Each side from the pass that sampled it, scaled so that a pattern's largest cell weight is 1."""
+    of_genes, of_cells = (third, second) if side == "cells" else (second, third)
+    held_at, cell_maxima = _scales(_mean(second, side)), _scales(of_cells.cell_mean)
+    return replace(
+        third,
+        gene_mean=of_genes.gene_mean * (cell_maxima / held_at),
+        gene_sd=of_genes.gene_sd * (cell_maxima / held_at),
+        top_share=of_genes.top_share,
+        cell_mean=of_cells.cell_mean / cell_maxima,
+        cell_sd=of_cells.cell_sd / cell_maxima,
+        mean_queue_length=second.mean_queue_length | third.mean_queue_length,
+    )
+
+
+def _diagnose(posterior: Posterior, problem: Problem, record: Subsets, chains: pl.DataFrame) -> Diagnostics:
+    whole, clusters = diagnose(posterior, [posterior], problem), record.matches["cluster"].to_numpy()
+    members = [np.flatnonzero(clusters == number) for number in range(len(whole.patterns))]
+    subset_of, is_empty = record.matches["subset"].to_numpy(), whole.patterns["empty"]
+    stability = np.array([_agreement(record.first_pass[:, each]) for each in members])
+    support = np.array([len(set(subset_of[each])) / len(record.sets) for each in members])
+    columns = {"share": whole.patterns["share"], "stability": stability, "support": support, "empty": is_empty}
+    patterns = pl.DataFrame(columns, nan_to_null=True)
+    if n_unsettled := len(chains) - chains["converged"].sum():
+        findings = [
+            f"Not converged: {n_unsettled} of the subsets' {len(chains)} chains had not settled."
+            " Run again with several times as many iterations."
+        ]
+    else:
+        findings = ["Converged: every subset's fit was steady while samples were taken."]
+    if n_empty := is_empty.sum():
+        findings.append(f"Empty patterns: {n_empty} of {len(patterns)}. The data support fewer than were asked for.")
+    if n_left_out := record.matches["empty"].sum():
+        findings.append(f"{n_left_out} of the subsets' {len(clusters)} patterns were empty, and were left out.")
+    n_agreed = np.count_nonzero((support >= MIN_SUPPORT) & (stability >= MIN_STABILITY))
+    findings.append(
+        f"At least half of the {len(record.sets)} subsets agree on {n_agreed} of the {len(patterns)} patterns"
+        f"{'' if n_agreed == len(patterns) else '; trust the others less'}."
+        " Each side's SDs take the other side as known."
+    )
+    return replace(whole, converged=not n_unsettled, verdict=" ".join(findings), patterns=patterns, chains=chains)
+
+
+def _agreement(patterns: Floats) -> float:
+    """The mean correlation between two of them."""
+    pairs = correlations(patterns, patterns)[np.triu_indices(patterns.shape[1], 1)]
+    return float(pairs.mean()) if len(pairs) else np.nan
+
+
+def _summary(number: int, subset: int, fit: Posterior, problem: Problem) -> dict[str, Any]:
+    is_settled = settling(fit, problem).fault is None
+    return {"pass": number, "subset": subset, "chi_square": fit.chi_square, "converged": is_settled}
+
+
+def _mean(fit: Posterior, side: Side) -> Floats:
+    return fit.cell_mean if side == "cells" else fit.gene_mean
+
+
+def _scales(patterns: np.ndarray) -> np.ndarray:
+    """Dividing by these gives each pattern that is not zero a maximum of 1."""
+    maxima = patterns.max(axis=0)
+    return np.where(maxima > 0, maxima, 1)
+
+
+def _seed(*path: int) -> int:
+    return int(np.random.SeedSequence(path[0], spawn_key=path[1:]).generate_state(1, np.uint64)[0])

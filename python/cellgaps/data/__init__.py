@@ -1,0 +1,1 @@
+"""The expression matrix with its names and its scale, and joins by name."""

@@ -1,0 +1,127 @@
+"""Any matrix as canonical CSR, without changing the original or making it dense."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import scipy.sparse as sp
+
+from cellgaps.errors import InputError
+from cellgaps.memory import require_memory
+
+Matrix: TypeAlias = "sp.csr_matrix[Any]"
+
+_BLOCK_ENTRIES = 2**20
+_SPARSE_BLOCK_ENTRIES = 2**25  # most of them zeros
+_CACHED_VALUES = 2**18
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def to_csr(matrix: Any) -> Matrix:
+    """CSR with sorted, distinct columns and no stored zeros, in float32 unless that would change a value.
+
+    `matrix` is sparse or dense, and in memory, on disk or in Dask. If it is such a CSR already, its memory is shared.
+    """
+    if len(matrix.shape) != 2:
+        raise InputError(f"the matrix must have two dimensions, cells x genes, not the shape {tuple(matrix.shape)}")
+    if np.dtype(matrix.dtype).kind not in "biuf":
+        raise InputError(f"the matrix must hold real numbers, not values of type {matrix.dtype}")
+    if sp.issparse(matrix):
+        return _from_sparse(matrix)
+    n_rows, n_columns = matrix.shape
+    if _is_stored_by_column(matrix):
+        return stacked((_from_block(matrix[:, span]).T.tocsr() for span in _spans(matrix, 1)), n_rows).T.tocsr()
+    return stacked((_from_block(matrix[span]) for span in _spans(matrix, 0)), n_columns)
+
+
+def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
+    """The blocks, one below another. Each is copied as it comes, so that the matrix is never in memory twice."""
+    values: npt.NDArray[Any] = np.empty(0, np.float32)
+    columns = np.empty(0, np.int32)
+    offsets, filled = [np.zeros(1, np.int64)], 0
+    for block in blocks:
+        end = filled + block.nnz
+        values = values.astype(np.result_type(values, block.dtype), copy=False)
+        if end > len(values):
+            size = max(end, len(values) * 9 // 8)
+            require_memory((size - len(values)) * (values.itemsize + columns.itemsize), "holding more of the matrix")
+            values.resize(size, refcheck=False)
+            columns.resize(size, refcheck=False)
+        values[filled:end], columns[filled:end] = block.data, block.indices
+        offsets.append(block.indptr[1:] + np.int64(filled))
+        filled = end
+    values.resize(filled, refcheck=False)
+    columns.resize(filled, refcheck=False)
+    starts = np.concatenate(offsets)
+    return sp.csr_matrix((values, columns, starts), shape=(len(starts) - 1, n_columns))
+
+
+def is_whole(matrix: Matrix) -> bool:
+    chunks = (matrix.data[start : start + _CACHED_VALUES] for start in range(0, matrix.nnz, _CACHED_VALUES))
+    return all(np.array_equal(chunk, np.rint(chunk)) for chunk in chunks)
+
+
+def _is_stored_by_column(matrix: Any) -> bool:
+    if hasattr(matrix, "dask"):
+        return bool(matrix.numblocks[0] < matrix.numblocks[1])
+    return getattr(matrix, "format", None) == "csc"
+
+
+def _spans(matrix: Any, axis: int) -> list[slice]:
+    """Runs of rows or of columns, each of which is small enough to hold as it is stored."""
+    if hasattr(matrix, "dask"):
+        return [slice(start, stop) for start, stop in pairwise(accumulate(matrix.chunks[axis], initial=0))]
+    length, width = matrix.shape[axis], max(matrix.shape[1 - axis], 1)
+    entries = _SPARSE_BLOCK_ENTRIES if hasattr(matrix, "format") else _BLOCK_ENTRIES
+    chunk = (getattr(matrix, "chunks", None) or (1,))[0]  # a compressed chunk is best decoded once
+    step = max(entries // width // chunk, 1) * chunk
+    if chunk > 1:
+        require_memory(min(step, length) * width * (matrix.dtype.itemsize + 1), "reading a chunk of the matrix")
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _from_block(block: Any) -> Matrix:
+    if hasattr(block, "dask"):
+        block = block.compute()
+    if sp.issparse(block):
+        return _from_sparse(block)
+    if np.ma.is_masked(block):
+        block = block.astype(np.float64).filled(np.nan)
+    dense = np.ascontiguousarray(block)
+    entries = np.flatnonzero(dense != 0)
+    return from_entries(_as_floats(dense.ravel()[entries]), entries, dense.shape)
+
+
+def from_entries(values: npt.NDArray[Any], entries: npt.NDArray[np.intp], shape: tuple[int, int]) -> Matrix:
+    """`entries` are the rising positions of the `values`, counted along each row in turn."""
+    row_starts = np.arange(shape[0] + 1) * shape[1]
+    offsets = np.searchsorted(entries, row_starts)
+    return sp.csr_matrix((values, entries - np.repeat(row_starts[:-1], np.diff(offsets)), offsets), shape=shape)
+
+
+def _from_sparse(matrix: Any) -> Matrix:
+    # SciPy tidies a matrix in place and caches what it found, so it is only handed new wrappers of the arrays.
+    try:
+        if matrix.format in ("csr", "csc"):
+            kind: Any = sp.csr_matrix if matrix.format == "csr" else sp.csc_matrix
+            wrapper = kind((_as_floats(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+            wrapper.check_format(full_check=True)
+        else:
+            entries = matrix.tocoo(copy=False)
+            wrapper = sp.coo_matrix((_as_floats(entries.data), (entries.row, entries.col)), shape=matrix.shape)
+    except ValueError as error:
+        raise InputError(f"the sparse matrix is damaged: {error}") from error
+    csr: Matrix = wrapper.tocsr()
+    if not csr.has_canonical_format or not csr.data.all():
+        if csr is wrapper:
+            csr = csr.copy()
+        csr.sum_duplicates()
+        csr.eliminate_zeros()
+    return csr
+
+
+def _as_floats(values: npt.NDArray[Any]) -> npt.NDArray[np.floating[Any]]:
+    wide = values.itemsize > 4 if values.dtype.kind == "f" else values.max(initial=0) > np.int32(_EXACT_IN_FLOAT32)
+    return np.asarray(values, np.float64 if wide else np.float32)

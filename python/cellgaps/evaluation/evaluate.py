@@ -1,0 +1,146 @@
+"""Runs every test that applies on each imputer and on two baselines."""
+
+import importlib
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import anndata
+import numpy as np
+import polars as pl
+from threadpoolctl import ThreadpoolController
+
+from cellgaps.errors import InputError
+from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, named, timed
+from cellgaps.evaluation.plan import Known, plan
+from cellgaps.evaluation.verdict import verdict
+from cellgaps.io.inputs import Data, Matrix, as_expression
+from cellgaps.io.side.labels import CellValues
+from cellgaps.metrics.checks import generator, sample
+from cellgaps.metrics.matrices import is_logged
+from cellgaps.metrics.smoothing import averaged
+from cellgaps.options import resolve_seed, resolve_threads, whole_number
+from cellgaps.running.progress import progress_bar
+
+FEWEST_CELLS, FEWEST_GENES = 20, 10
+FEWEST_ONES = 0.25
+"""Ones were 38% to 70% of the non-zeros in four UMI datasets, and about 15% in two of reads."""
+
+Scores = dict[str, float]
+
+
+def evaluate(
+    data: Data,
+    imputers: Imputers = "default",
+    *,
+    labels: "CellValues | None" = None,
+    time: "CellValues | None" = None,
+    truth: Any = None,
+    layer: str | None = None,
+    scale: str = "auto",
+    repeats: int = 1,
+    max_cells: int | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> pl.DataFrame:
+    """Tests whether imputation helps this data, beside no imputation and a plain neighbour average.
+
+    Args:
+        imputers: A preset of `impute`, a function, a list of those, or a dict from names to presets, functions or dicts
+            of `impute`'s options. A function takes a SciPy CSR matrix of cells x genes, and returns values of the same
+            shape and scale. Each imputer is run up to `repeats` + 3 times.
+        labels: Cell types, for the tests of clustering and of true zeros: a column of `obs`, a table or a list.
+        time: Collection times or ordered stages, given in the same ways, for the test of pseudotime.
+        truth: The true values, if they are known: a layer's name or a matrix.
+        repeats: How many times 5% of the non-zeros are hidden.
+        max_cells: Evaluate on a random sample of this many cells.
+
+    Returns:
+        A row for each `imputer`, with its scores, the `seconds` of all its runs, the `seed` and a `verdict` in words.
+    """
+    choices, seed, threads = named(imputers), resolve_seed(seed), resolve_threads(threads)
+    whole_number("repeats", repeats, 1, 100)
+    limit = 2**62 if max_cells is None else whole_number("max_cells", max_cells, FEWEST_CELLS, 2**62)
+    expression = as_expression(data, layer=layer)
+    matrix, obs = expression.matrix, expression.annotations.obs
+    if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
+        raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
+    logged, cells = is_logged(expression, scale), sample(matrix.shape[0], limit, generator(seed))
+    known = Known(expression, logged, labels, time, truth, cells)
+    if len(cells) < matrix.shape[0]:
+        matrix, obs = matrix[cells], obs.iloc[cells]
+    annotations = anndata.AnnData(
+        obs=obs.copy(), var=expression.annotations.var.copy(), uns=dict(expression.annotations.uns)
+    )
+    common = {"scale": "log" if logged else "linear", "seed": seed, "threads": threads, "progress": False}
+
+    scores: dict[str, list[Scores]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
+    seconds = dict.fromkeys(scores, 0.0)
+    results: dict[str, Matrix] = {}
+    preparations, libraries = plan(matrix, logged, known, repeats, seed), _numerical_libraries()
+    with progress_bar(progress, "evaluating", len(preparations) * len(choices), "run") as advance:
+        for prepare in preparations:
+            trial = prepare()
+            for order, (name, choice) in enumerate(choices.items()):
+                results[name], taken = timed(name, choice, trial.given, annotations, common)
+                seconds[name] += taken
+                with _workers(threads, libraries) as pool:  # never beside an imputer, whose time must mean something
+                    if not order:
+                        start = perf_counter()
+                        results[AVERAGE] = averaged(trial.given, logged, generator(seed), pool=pool)
+                        seconds[AVERAGE] += perf_counter() - start
+                        results[UNTOUCHED] = trial.given
+                    for scored, found in zip(results, pool.map(trial.score, results.values()), strict=True):
+                        scores[scored].append(found)
+                results.clear()
+                advance(1)
+    amplified = bool(np.mean(matrix.data == 1) < FEWEST_ONES)
+    return _table({name: _means(runs) for name, runs in scores.items()}, seconds, seed, amplified)
+
+
+def _numerical_libraries() -> ThreadpoolController:
+    importlib.import_module("sklearn.cluster")  # only libraries that are loaded can be controlled
+    return ThreadpoolController()
+
+
+@contextmanager
+def _workers(threads: int, libraries: ThreadpoolController) -> Iterator[ThreadPoolExecutor]:
+    """Whole jobs run side by side, each on one thread, so that no sum depends on the number of threads."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    # Warning filters are shared by all threads, so those that the workers set are set, and put back, out here too.
+    with libraries.limit(limits=1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        pool = ThreadPoolExecutor(threads, initializer=lambda: libraries.limit(limits=1))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _table(
+    means: dict[str, dict[str, float | None]], seconds: dict[str, float], seed: int, amplified: bool
+) -> pl.DataFrame:
+    verdicts = {
+        UNTOUCHED: "The baseline.",
+        AVERAGE: verdict(means[AVERAGE], means[UNTOUCHED], None, amplified=amplified),
+    }
+    rows = [
+        {"imputer": name, **scores, "seconds": seconds[name], "seed": seed}
+        | {"verdict": verdicts.get(name) or verdict(scores, means[UNTOUCHED], means[AVERAGE], amplified=amplified)}
+        for name, scores in means.items()
+    ]
+    return pl.DataFrame(rows, schema_overrides=dict.fromkeys(means[UNTOUCHED], pl.Float64))
+
+
+def _means(runs: list[Scores]) -> dict[str, float | None]:
+    """Each score's mean over the repeats, or None where it is undefined."""
+    values = defaultdict(list)
+    for scores in runs:
+        for name, value in scores.items():
+            values[name].append(value)
+    return {name: None if np.isnan(mean := float(np.mean(found))) else mean for name, found in values.items()}

@@ -1,0 +1,39 @@
+"""Excel and OpenDocument sheets. They are handed on as text, since they are laid out as text tables are."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from cellgaps.data.names import some
+from cellgaps.errors import InputError
+from cellgaps.extras import require
+from cellgaps.io.tables.text import Block, blocks_of
+
+
+def sheet_as_text(path: Path, sheet: str | None) -> Iterator[Block]:
+    """Each line has the number of its row."""
+    book = require("fastexcel", "Reading spreadsheets").read_excel(path)
+    names = book.sheet_names
+    if sheet is None:
+        filled = [name for name in names if len(names) == 1 or book.load_sheet(name, header_row=None, n_rows=1).width]
+        if len(filled) != 1:
+            raise InputError(f"{len(filled)} sheets hold data: choose a sheet (--sheet) from {some(filled, 20)}")
+        sheet = filled[0]
+    if sheet not in names:
+        raise InputError(f"there is no sheet {sheet!r}; the sheets are: {some(names, 20)}")
+    texts, numbers = (
+        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars() for kind in ("string", "float")
+    )
+    # As text, fastexcel rounds numbers to nine decimals; as numbers, it reads the name 001 as 1.
+    table = pl.DataFrame(
+        [
+            text.zip_with(
+                text.cast(pl.Float64, strict=False).ne(number).fill_null(False).not_(), number.cast(pl.String)
+            )
+            for text, number in zip(texts, numbers, strict=True)
+        ]
+    )
+    table = table.select(pl.all().str.replace_all(r"[\r\n]+", " "))
+    return blocks_of(io.StringIO(table.write_csv(include_header=False) if table.width else ""))

@@ -1,0 +1,180 @@
+"""Small files that go with a matrix: tables of cell labels, lists of genes, and gene sets."""
+
+import logging
+import re
+from collections import Counter
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from cellgaps.data.names import Names, are_real, as_names, made_unique, some
+from cellgaps.errors import InputError
+from cellgaps.io.files import suffix_of
+from cellgaps.io.read import text_of
+from cellgaps.io.tables.decimals import is_number
+from cellgaps.io.tables.headers import is_annotation, names_rows
+from cellgaps.io.tables.text import SEPARATORS, Block, Record, fitted, read_records, trimmed, usual
+from cellgaps.io.tables.write import unescaped
+
+log = logging.getLogger("cellgaps")
+
+_MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A")
+_WHOLE_LINE = "\x1f"
+
+
+def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
+    """The rows of the `cells`, indexed by the column that names them. If none does, all rows, numbered."""
+    if suffix_of(path) == ".parquet":
+        table = pl.read_parquet(path, glob=False).select(pl.all().cast(pl.String).fill_null(""))
+        records = [Record(line, list(row)) for line, row in enumerate([table.columns, *table.rows()])]
+    else:
+        records = _records(list(text_of(path)), cells)
+    known = set(cells)
+    key = _column_of([fields for _, fields in records], known)
+    if are_real(cells) and key is not None:
+        return _by_name(records, key, known)
+    return _by_position(records, cells)
+
+
+def _column_of(rows: list[list[str]], known: set[str]) -> int | None:
+    """The first of the columns that hold the most of the `known` names."""
+    hits = {(column, field) for row in rows for column, field in enumerate(row) if field in known}
+    counts = Counter(column for column, _ in hits)
+    return max(sorted(counts), key=counts.__getitem__, default=None)
+
+
+def _records(blocks: list[Block], cells: Names) -> list[Record]:
+    """Split by the separator that lays bare the most names of cells, or else by the first that splits most lines."""
+    known, candidates, faults = set(cells) if are_real(cells) else set(), [], []
+    for separator in (*SEPARATORS, _WHOLE_LINE):
+        try:
+            records = [record for block in blocks for record in block.records(separator)]
+        except InputError as fault:
+            faults.append(fault)
+            continue
+        split = [fields for _, fields in records if len(fields) > 1]
+        is_plain = separator == _WHOLE_LINE or (separator != " " and 2 * len(split) > len(records))
+        candidates.append((sum(not known.isdisjoint(fields) for fields in split), is_plain, records))
+    hits, is_plain, records = max(candidates, key=lambda candidate: candidate[:2], default=(0, False, []))
+    if faults and not hits and not is_plain:
+        raise faults[0]
+    if not records:
+        raise InputError("the file is empty")
+    return [Record(line, _unescaped(fields)) for line, fields in records]
+
+
+def _unescaped(fields: list[str]) -> list[str]:
+    return unescaped(pl.Series(fields)).to_list() if any(field.startswith("'") for field in fields) else fields
+
+
+def _by_name(records: list[Record], key: int, cells: set[str]) -> pd.DataFrame:
+    rows = [record for record in records if record.fields[key : key + 1] and record.fields[key] in cells]
+    width = usual(len(row.fields) for row in rows)
+    above = [record.fields for record in records if record.line < rows[0].line]
+    # Rows of other cells may lie between the header and the first row of ours, and titles above it.
+    header = next((fields for fields in above if len(fields) == width and names_rows(fields[key])), None)
+    header = header or next((fields for fields in above if max(width - 1, 2) <= len(trimmed(fields)) <= width), None)
+    header = header or (above[-1] if above and len(above[-1]) == width - 1 else [])
+    if header and len(header) < width:  # R leaves out the header of the row names
+        header = ["", *header]
+    table = _frame([fitted(row, width) for row in rows], header, width)
+    distinct = table.drop_duplicates()
+    if (repeated := distinct.iloc[:, key].duplicated()).any():
+        name = distinct.iloc[:, key][repeated].iloc[0]
+        lines = [row.line for row in rows if row.fields[key] == name]
+        raise InputError(f"lines {lines[0]:,} and {lines[-1]:,} differ, but both are of {name!r}")
+    return _typed(distinct.drop(columns=table.columns[key]).set_axis(as_names(distinct.iloc[:, key])))
+
+
+def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
+    records = [record for record in records if not record.fields[0].startswith("#")]
+    n_above = len(records) - len(cells)
+    width = len(records[-1].fields) if records else 0
+    firsts = [fields[0] for _, fields in records]
+    are_names = len(set(firsts)) == len(firsts) > 2 and not any(map(is_number, firsts))
+    if are_real(cells) and (len(trimmed(records[-1].fields)) > 1 or are_names):
+        raise InputError(
+            f"it names none of the cells. Its rows begin with {some(firsts)}; the cells are {some(cells)}."
+        )
+    if n_above not in (0, 1):
+        raise InputError(f"it has {len(records):,} lines for {len(cells):,} cells, and no names to match by")
+    if width == 1:
+        _check_first_line(firsts, is_header=bool(n_above))
+    header = records[0].fields if n_above else []
+    rows = [fitted(record, width) for record in records[n_above:]]
+    table = _frame(rows, [""] * (width - len(header)) + header, width)
+    has_names = width > 1 and table.iloc[:, 0].is_unique and (are_names or names_rows(header[0] if header else "-"))
+    if has_names and set(table.iloc[:, 0]) == set(cells):
+        table = table.set_axis(as_names(table.iloc[:, 0])).loc[cells]
+    return _typed(table.iloc[:, int(has_names) :])
+
+
+def _check_first_line(lines: list[str], *, is_header: bool) -> None:
+    """With a line too few or too many, every cell would get its neighbour's value."""
+    first, *others = lines
+    if is_header and first in others:
+        raise InputError(f"it has {len(lines):,} values for {len(others):,} cells, and no names to match by")
+    stands_out = is_annotation(first) or first == "x" or (not is_number(first) and all(map(is_number, others)))
+    if not is_header and first not in others and (stands_out or min(Counter(others).values(), default=0) > 2):
+        raise InputError(f"if {first!r} is a header, a cell's value is missing. If it is not, put a header above it.")
+
+
+def _frame(rows: list[list[str]], header: list[str], width: int) -> pd.DataFrame:
+    """Without the columns that have neither a header nor values."""
+    header = (header + [""] * width)[:width]
+    while width > 1 and not header[width - 1] and not any(row[width - 1] for row in rows):
+        width -= 1
+    names = as_names(name or f"column {position}" for position, name in enumerate(header[:width], 1))
+    return pd.DataFrame([row[:width] for row in rows], columns=made_unique(names, "column"), dtype=object)
+
+
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    """Columns of numbers become numeric. Row numbers, which R and pandas write under no header, are dropped."""
+    typed: dict[Any, Any] = {}
+    for name, column in table.items():
+        texts = column.str.normalize("NFC").str.replace("\u00a0", " ")  # labels that look alike are alike
+        texts = texts.where(~texts.isin(_MISSING), None)
+        present = texts.dropna()
+        if name == "column 1" and table.shape[1] > 1 and present.is_unique and present.str.isdecimal().all():
+            continue
+        has_decimal_commas = present.str.contains(r",(?!\d{3}$)").any() and not present.str.contains(r"\.").any()
+        numbers = pd.to_numeric(texts.str.replace(",", ".") if has_decimal_commas else texts, errors="coerce")
+        is_numeric = np.isfinite(numbers).sum() == len(present) and not any(re.match(r"0\d", text) for text in present)
+        if len(present) / 2 < np.isfinite(numbers).sum() < len(present):
+            log.warning("the column %r is taken as text, for %s", name, some(texts[~np.isfinite(numbers)].dropna()))
+        typed[name] = numbers if is_numeric and numbers.nunique() == present.nunique() else texts
+    return pd.DataFrame(typed, index=table.index)
+
+
+def read_gene_list(path: Path, genes: Names) -> list[str]:
+    """Names one to a line or all in one line, or the column of a table that holds the most of the `genes`."""
+    records = _records(list(text_of(path)), genes)
+    rows = [trimmed(fields) for _, fields in records if not fields[0].startswith("#")]
+    if len(rows) == 1:
+        return rows[0]
+    known = set(genes)
+    key = _column_of(rows, known) or 0
+    if any(field in known and row[key : key + 1] != [field] for row in rows for field in row):
+        raise InputError("it has gene names in several columns: give one name to a line")
+    names = [row[key] for row in rows if len(row) > key and row[key]]
+    above = takewhile(lambda name: name not in known, names)
+    start = max((count for count, name in enumerate(above, 1) if names_rows(name) or name == "x"), default=0)
+    return names[start:]
+
+
+def read_gmt(path: Path) -> dict[str, list[str]]:
+    """Each line has a set's name, a description and the genes, with tabs between."""
+    sets: dict[str, list[str]] = {}
+    for line, fields in read_records(path, "\t"):
+        if fields[0].startswith("#"):
+            continue
+        if len(fields) < 2 or not fields[0]:
+            raise InputError(f"line {line:,} must hold a name, a description and genes, with tabs between them")
+        genes = [gene.partition(",")[0] for gene in fields[2:] if gene]  # Enrichr writes a weight after a comma
+        if set(sets.setdefault(fields[0], genes)) != set(genes):
+            raise InputError(f"line {line:,}: an earlier set, with other genes, is also called {fields[0]!r}")
+    return sets

@@ -1,0 +1,213 @@
+"""Works out, from the first lines of a text table, its separator, its header and which columns hold the matrix."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise, takewhile
+
+from cellgaps.errors import InputError
+from cellgaps.io.tables.decimals import is_number, is_text
+from cellgaps.io.tables.headers import is_label, names_rows
+from cellgaps.io.tables.text import Block, Record, fitted, splits, trimmed, usual
+
+_FEWEST_LINES = 12
+_MOST_LINES = 500
+_SAMPLE_CHARACTERS = 2**17
+_EDGE = 24
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    headers: list[str]
+    """One for each field of a row."""
+    numbers: range
+    """The fields that hold the matrix. Those on either side hold names and annotations."""
+    first_line: int
+    """Where the rows begin."""
+
+
+def sampled(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]]:
+    """Enough of the first lines to judge by, and all the blocks again."""
+    taken: list[Block] = []
+    for block in blocks:
+        taken.append(block)
+        if block.first_line + block.text.count("\n") > _FEWEST_LINES:
+            break
+    lines = "\n".join(block.text for block in taken).split("\n", _MOST_LINES)[:_MOST_LINES]
+    size = 0
+    for count, line in enumerate(lines):
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and count >= _FEWEST_LINES and not line.startswith("#"):
+            del lines[count:]
+            break
+    if not any(line.strip() for line in lines):
+        raise InputError("the file is empty")
+    return Block(1, "\n".join(lines)), chain(taken, blocks)
+
+
+def find_layout(sample: Block) -> Layout:
+    separator = _separator(sample)
+    records = sample_records(sample, separator)
+    rows = [record for record in records if _is_row(record.fields)]
+    if not rows:
+        raise InputError(_why_no_rows(records))
+    raw_width = usual(len(row.fields) for row in rows)
+    rows = [row for row in rows if len(row.fields) == raw_width]
+    filled = usual(len(trimmed(row.fields)) for row in rows)
+    rows = [row for row in rows if len(trimmed(row.fields)) >= filled]  # spreadsheets pad their titles
+    width = max(len(trimmed(row.fields)) for row in rows)
+    header = _header([record for record in records if record.line < rows[0].line], rows[0], width)
+    if header is None:
+        first = len(list(takewhile(lambda column: _holds_text(rows, column), range(width))))
+        if not first and width > 1 and len(rows) >= 10 and _holds_ids(rows, 0) and not _holds_ids(rows, 1):
+            raise InputError("the first column may hold numeric IDs or be part of the matrix: put a header above it")
+        names = [""] * first + [str(position) for position in range(width - first)]
+        return Layout(separator, names, range(first, width), rows[0].line)
+    rows = [row for row in rows if row.line > header.line]
+    if not rows:
+        raise InputError(f"there are no rows below the header in line {header.line}")
+    names = _headers(header, rows, width)
+    first_line = next(record.line for record in records if record.line > header.line)
+    return Layout(separator, names, _numbers(names, rows), first_line)
+
+
+def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
+    """A header that is a field short is R's, which has none for the row names, unless remarks at the side lack one."""
+    names = trimmed(header.fields)
+    if len(names) != width - 1:
+        return names
+    has_remarks = len(header.fields) > len(names) and _holds_text(rows, width - 1)
+    if has_remarks and names_rows(names[0]):
+        return [*names, ""]
+    if has_remarks or (names_rows(names[0]) and not _holds_text(rows, 1)):
+        raise InputError(f"the header in line {header.line} has {len(names):,} fields, but the rows have {width:,}")
+    return ["", *names]
+
+
+def sample_records(sample: Block, separator: str) -> list[Record]:
+    """A fault among them is left for the reading of the rows to report, if there is enough above it."""
+    records: list[Record] = []
+    try:
+        for record in sample.records(separator):
+            records.append(record)
+    except InputError:
+        if len(records) < 2:
+            raise
+    return records
+
+
+def _separator(sample: Block) -> str:
+    """The one that lays bare the most numbers. A tab need only lay bare one, since no field holds tabs."""
+    lines = [line for _, line in sample.lines() if line.strip()][-_FEWEST_LINES:]
+    lines = [line if '"' in line else line[-2000:] for line in lines]
+
+    def score(candidate: tuple[str, list[list[str]]]) -> tuple[bool, int, int]:
+        rows = [row for row in candidate[1] if len(row) > 1]
+        numbers = sum(is_number(field) for row in rows for field in row[-1000:])
+        return candidate[0] == "\t" and numbers > 0, numbers, len(rows)
+
+    return max(splits(lines), key=score)[0]
+
+
+def _edges(fields: list[str]) -> list[str]:
+    return fields if len(fields) <= 2 * _EDGE else fields[:_EDGE] + fields[-_EDGE:]
+
+
+def _is_row(fields: list[str]) -> bool:
+    return any(map(is_number, _edges(trimmed(fields)))) and not fields[0].startswith("#")
+
+
+def _why_no_rows(records: list[Record]) -> str:
+    if len(records) < 2:
+        return "there are no rows of numbers"
+    return f"there are no rows of numbers: line {records[1].line} begins with {records[1].fields[0][:40]!r}"
+
+
+def _header(above: list[Record], first: Record, width: int) -> Record | None:
+    """The line that names the columns. Lines above it are titles or comments, and all lines below it must be rows."""
+    plain = [record for record in above if not record.fields[0].startswith("#")]
+    fitting = [record for record in plain if width - 1 <= len(trimmed(record.fields)) <= len(first.fields)]
+    if width <= 3:  # a title is as short as R's header would be
+        fitting = [record for record in fitting if len(trimmed(record.fields)) >= width] or fitting[-1:]
+        if fitting and len(trimmed(fitting[0].fields)) < width and first.fields[0] and is_label(first.fields[0]):
+            return first
+    if fitting:
+        if len(trimmed(fitting[0].fields)) >= width and not _is_header(fitting[0], width):
+            raise InputError(f"line {fitting[0].line} holds numbers, but is not as long as the rows below it")
+        if not _is_spoilt_row(fitting[0], first):
+            return fitting[0]
+    if _is_header(first, width):
+        return first
+    if plain:
+        is_title = len(trimmed(plain[-1].fields)) == 1
+        fitted(plain[-1] if is_title else Record(plain[-1].line, trimmed(plain[-1].fields)), len(first.fields))
+    if above and len(trimmed(fields := _uncommented(above[-1]).fields)) == width and all(map(is_text, fields[1:width])):
+        return _uncommented(above[-1])
+    return None
+
+
+def _is_spoilt_row(short: Record, first: Record) -> bool:
+    """Numbers that repeat, or a name and then numbers, are no header of R's, but a row that lacks a field."""
+    name, *others = fields = _edges(trimmed(short.fields))
+    if len(trimmed(short.fields)) >= len(trimmed(first.fields)) or not others or not all(map(is_number, others)):
+        return False
+    return len(set(fields)) < len(fields) or (is_text(name) and not is_label(name))
+
+
+def _uncommented(record: Record) -> Record:
+    first = record.fields[0].lstrip("# ")
+    return Record(record.line, [first, *record.fields[1:]] if first or record.fields[0] != "#" else record.fields[1:])
+
+
+def _is_header(record: Record, width: int) -> bool:
+    fields = trimmed(record.fields)
+    edges = _edges(fields[1:]) or fields
+    numbers = [field for field in edges if is_number(field)]
+    if is_label(fields[0]) or sum(map(is_text, edges)) >= max(len(numbers), 1) or not numbers:
+        return True
+    whole = [int(field) for field in fields[1:width] if field.isdecimal()]
+    if len(whole) < max(width - 1, 3) or any(left >= right for left, right in pairwise(whole)):
+        return False
+    if len(whole) >= 10:
+        return True
+    raise InputError(
+        f"line {record.line} may name the columns by number, or be the first row. If it is the header, start it with"
+        " the word 'gene'; if not, put a header above it."
+    )
+
+
+def _numbers(headers: list[str], rows: list[Record]) -> range:
+    def is_beside_matrix(column: int) -> bool:
+        return _holds_text(rows, column) or (is_label(headers[column]) and (column == 0 or headers[column] != ""))
+
+    columns = range(len(headers))
+    start = len(list(takewhile(is_beside_matrix, columns)))
+    stop = len(headers) - len(list(takewhile(is_beside_matrix, reversed(columns[start:]))))
+    if start == stop:
+        raise InputError("the table has no columns of numbers, apart from names and annotations")
+    if start == 0 and stop == len(headers) > 1 and _may_be_names(headers, rows):
+        raise InputError(
+            f"the first column, {headers[0]!r}, may hold numeric IDs or be part of the matrix. If it holds names, call"
+            " it 'gene' or 'cell'; if not, put a column of names before it."
+        )
+    return range(start, stop)
+
+
+def _holds_text(rows: list[Record], column: int) -> bool:
+    fields = [row.fields[column] for row in rows]
+    numbers = [field for field in fields if is_number(field) and not re.fullmatch(r"0\d+", field)]
+    return sum(is_text(field) or re.fullmatch(r"0\d+", field) is not None for field in fields) > len(numbers) or (
+        column == 0 and any(map(is_text, fields)) and len(set(fields)) == len(fields)
+    )
+
+
+def _holds_ids(rows: list[Record], column: int) -> bool:
+    fields = [row.fields[column] for row in rows]
+    return len(set(fields)) == len(fields) and all(field.isdecimal() for field in fields)
+
+
+def _may_be_names(headers: list[str], rows: list[Record]) -> bool:
+    """Distinct whole numbers, under a header unlike the next ones."""
+    first, *others = (re.sub(r"\d+|[ACGTN]{6,}|^\w$", "0", header) for header in islice(headers, _EDGE))
+    return first not in others and _holds_ids(rows, 0)

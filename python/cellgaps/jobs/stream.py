@@ -1,0 +1,78 @@
+"""Writes an imputation to .h5ad or .zarr as its blocks come, so that it need not fit in memory."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import polars as pl
+
+from cellgaps.io.atomic import atomic_output
+from cellgaps.io.storable import append_rows
+from cellgaps.results.imputation import (
+    CELL_COLUMNS,
+    KEY,
+    cell_table,
+    drop_stale_log_note,
+    filled_matrix,
+    record_cells,
+    save_annotated,
+)
+from cellgaps.sclrtc.blocks import Block, Blocks
+from cellgaps.sclrtc.run import Run
+
+BUFFER_BYTES = 2**25
+CHUNK = 2**18
+
+
+def stream(run: Run, path: Path) -> pl.DataFrame:
+    """Writes what `Imputation.save` would, and returns the table of cells."""
+    data = run.expression.to_anndata(layers=True)
+    data.layers.pop(f"{KEY}_filled", None)
+    drop_stale_log_note(data, run.options["scale"])
+    blank = cell_table(data.obs_names, *np.zeros((len(CELL_COLUMNS), data.n_obs), np.int64))
+    record_cells(data, KEY, blank, run.options)
+    with atomic_output(path) as draft:
+        save_annotated(data, draft)
+        with _reopened(draft) as root:
+            writer = _Writer(root, data.n_vars)
+            cells = run.impute(writer.append)
+            writer.flush()
+            for name in CELL_COLUMNS:
+                root["obs"][f"{KEY}_{name}"][:] = cells[name].to_numpy()
+    return cells
+
+
+@contextmanager
+def _reopened(path: Path) -> Iterator[Any]:
+    if path.suffix.lower() != ".zarr":
+        with h5py.File(path, "r+") as file:
+            yield file
+        return
+    import zarr
+
+    yield zarr.open_group(path, mode="r+", use_consolidated=False)
+    with warnings.catch_warnings(action="ignore"):  # that this is not yet in the specification of Zarr 3
+        zarr.consolidate_metadata(path)
+
+
+class _Writer:
+    def __init__(self, root: Any, n_genes: int) -> None:
+        self._root, self._n_genes, self._waiting = root, n_genes, Blocks()
+
+    def append(self, block: Block) -> None:
+        self._waiting.append(block)
+        if self._waiting.n_bytes >= BUFFER_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting.n_bytes:
+            return
+        block, self._waiting = self._waiting.joined(), Blocks()
+        matrix = block.to_matrix(self._n_genes)
+        filled = filled_matrix(matrix, block.filled, block.marked(block.filled))
+        append_rows(self._root, "X", matrix, CHUNK)
+        append_rows(self._root["layers"], f"{KEY}_filled", filled, CHUNK)

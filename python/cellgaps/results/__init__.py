@@ -1,0 +1,1 @@
+"""The result classes, how they are stored, and the report."""

@@ -1,0 +1,1 @@
+"""How a job runs: its seed, threads, progress, executor and checkpoint."""
