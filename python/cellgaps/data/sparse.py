@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -17,6 +17,23 @@ _BLOCK_ENTRIES = 2**20
 _SPARSE_BLOCK_ENTRIES = 2**25  # most of them zeros
 _CACHED_VALUES = 2**18
 _EXACT_IN_FLOAT32 = 2**24
+
+
+class NativeCsr(NamedTuple):
+    """A CSR matrix in the types that the Rust core borrows."""
+
+    offsets: npt.NDArray[np.uint64]
+    columns: npt.NDArray[np.uint32]
+    values: npt.NDArray[np.float32]
+    n_columns: int
+
+
+def to_native(matrix: Matrix) -> NativeCsr:
+    columns = np.ascontiguousarray(matrix.indices, np.int32).view(np.uint32)
+    values = np.ascontiguousarray(matrix.data, np.float32)
+    if matrix.dtype == np.float64 and not values.all():  # what was observed must not round to a stored zero
+        values[(values == 0) & (matrix.data > 0)] = np.finfo(np.float32).smallest_subnormal
+    return NativeCsr(matrix.indptr.astype(np.uint64), columns, values, matrix.shape[1])
 
 
 def to_csr(matrix: Any) -> Matrix:

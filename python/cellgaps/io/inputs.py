@@ -2,9 +2,8 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import anndata
 import numpy as np
@@ -13,10 +12,11 @@ import pandas as pd
 import polars as pl
 import scipy.sparse as sp
 
-from cellgaps.data.annotated import annotations_of, choices, fresh_copy, layers_of, matrix_of
-from cellgaps.data.names import Names
+from cellgaps.data.annotated import annotations_of, choices, matrix_of
+from cellgaps.data.expression import Expression as Expression
 from cellgaps.data.sparse import Matrix as Matrix
-from cellgaps.data.sparse import is_whole, to_csr
+from cellgaps.data.sparse import NativeCsr as NativeCsr
+from cellgaps.data.sparse import to_native as to_native
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading_any
 from cellgaps.io.read import ReadOptions, as_anndata, report_size
@@ -27,61 +27,6 @@ Data: TypeAlias = (
 )
 
 _FLOAT32 = np.finfo(np.float32)
-
-
-@dataclass(frozen=True)
-class Expression:
-    """A checked cells x genes matrix, with its annotations.
-
-    `matrix` is CSR with sorted, distinct columns and no stored zeros. Its values are finite and positive, and are
-    float32 unless the caller's were wider. It may share memory with the caller's data, so it is never written to.
-    """
-
-    matrix: Matrix
-    annotations: anndata.AnnData
-    """The input's obs, var, obsm and so on, under unique names. It may be the caller's object: do not use its X, and
-    do not write to it."""
-    source: Path | None = None
-    """The file that the data came from, which no output may replace."""
-    is_private: bool = False
-    """Whether it was read here, so that no caller can change its layers and they need no copying."""
-
-    @property
-    def cell_names(self) -> Names:
-        return cast(Names, self.annotations.obs_names)
-
-    @property
-    def gene_names(self) -> Names:
-        return cast(Names, self.annotations.var_names)
-
-    @property
-    def holds_imputed_counts(self) -> bool:
-        """Whether the values are whole numbers, but for those that a layer of `impute` marks as filled."""
-        layers = self.annotations.layers
-        marks = (layers[name] for name in layers_of(self.annotations) if name.endswith("_filled"))
-        observed = (self.matrix - self.matrix.multiply(to_csr(filled)) for filled in marks if filled.dtype == np.bool_)
-        return any(values.nnz and is_whole(values) for values in observed)
-
-    def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False) -> anndata.AnnData:
-        """A new AnnData with `matrix` as X and copies of the annotations, and if asked of the layers and `.raw`."""
-        return fresh_copy(self.annotations, matrix, layers=layers, share=self.is_private)
-
-
-class NativeCsr(NamedTuple):
-    """A CSR matrix in the types that the Rust core borrows."""
-
-    offsets: npt.NDArray[np.uint64]
-    columns: npt.NDArray[np.uint32]
-    values: npt.NDArray[np.float32]
-    n_columns: int
-
-
-def to_native(matrix: Matrix) -> NativeCsr:
-    columns = np.ascontiguousarray(matrix.indices, np.int32).view(np.uint32)
-    values = np.ascontiguousarray(matrix.data, np.float32)
-    if matrix.dtype == np.float64 and not values.all():  # what was observed must not round to a stored zero
-        values[(values == 0) & (matrix.data > 0)] = _FLOAT32.smallest_subnormal
-    return NativeCsr(matrix.indptr.astype(np.uint64), columns, values, matrix.shape[1])
 
 
 def as_expression(data: Data, *, layer: str | None = None, **reading_options: Any) -> Expression:
