@@ -1,20 +1,26 @@
-"""Checks on the options that several functions share."""
+"""Declares each option once, with its default, its check and its help. This module loads nothing heavy.
 
+A declaration is a field of a frozen dataclass that derives from `Options`. The commands make their flags from the
+fields, the public functions take their defaults and docstrings from them, and the Rust binding reads the instance.
+"""
+
+import inspect
 import secrets
-from collections.abc import Collection
+import textwrap
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import TypeVar
-
-import anndata
+from typing import Any, NamedTuple, Self, TypeVar, get_args
 
 from cellgaps import _native
-from cellgaps.data.annotated import is_raw
 from cellgaps.errors import InputError
 
 MAX_THREADS = 1024
 MAX_SEED = 2**63 - 1
 
+Value = TypeVar("Value")
 Choice = TypeVar("Choice", bound=str)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
@@ -35,6 +41,115 @@ def one_of(name: str, value: Choice, choices: Collection[str]) -> Choice:
     return value
 
 
+def true_or_false(name: str, value: object) -> bool:
+    if type(value).__name__ != "bool":  # NumPy's truth values have this name too
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+class Kind(NamedTuple):
+    """What values an option takes. `check(name, value)` returns the value in its plain form, or raises InputError."""
+
+    check: Callable[[str, Any], Any] = lambda _name, value: value
+    flag: Mapping[str, Any] = {}
+    """Keywords for argparse's `add_argument`."""
+
+
+def whole(low: int, high: int) -> Kind:
+    return Kind(lambda name, value: whole_number(name, value, low, high), {"type": int, "metavar": "N"})
+
+
+def real(low: float, high: float) -> Kind:
+    return Kind(lambda name, value: number(name, value, low, high), {"type": float, "metavar": "X"})
+
+
+def choice(choices: Any) -> Kind:
+    """`choices` is a `Literal` type or a collection of strings."""
+    names = get_args(choices) or tuple(choices)
+    return Kind(lambda name, value: one_of(name, value, names), {"choices": names})
+
+
+SWITCH = Kind(true_or_false)
+CHECKED_LATER = Kind()
+"""For an option that can be judged only beside the data, such as a column of obs. Its flag passes on the text."""
+
+
+def option(default: Value, kind: Kind, text: str, /, *, flags: tuple[str, ...] | None = None, **flag: Any) -> Value:
+    """Declares a field of an `Options` class. None is a valid value only where it is the default.
+
+    The flag is the field's name with dashes, unless `flags` gives its spellings; `flags=()` leaves the option out of
+    the commands. Other keywords, such as `metavar`, go to argparse. A `help` there replaces `text` in `--help`.
+    """
+    return field(default=default, metadata={"kind": kind, "help": text, "flags": flags, "flag": {**kind.flag, **flag}})
+
+
+@dataclass(frozen=True)
+class Options:
+    """Making an instance checks every declared field. A subclass's `__post_init__` adds the rules between fields."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if each.metadata and not (value is None and each.default is None):
+                object.__setattr__(self, each.name, each.metadata["kind"].check(each.name, value))
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a call's `arguments`, such as its `locals()`, that this class declares."""
+        return {each.name: arguments[each.name] for each in fields(cls) if each.name in arguments}
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        return cls(**cls.among(arguments))
+
+
+def documented(*declarations: type[Options]) -> Callable[[Function], Function]:
+    """Ends the "Args:" of a function's docstring with the help of each declared parameter that it does not describe."""
+    helps = {each.name: each.metadata["help"] for kind in declarations for each in fields(kind) if each.metadata}
+
+    def add_help(function: Function) -> Function:
+        before, heading, rest = (inspect.getdoc(function) or "").partition("\nArgs:")
+        described, gap, after = rest.partition("\n\n")
+        for name in inspect.signature(function).parameters:
+            if name in helps and f"\n    {name}:" not in described:
+                described += "\n" + textwrap.fill(f"    {name}: {helps[name]}", 116, subsequent_indent=" " * 8)
+        function.__doc__ = before + (heading or "\n\nArgs:") + described + gap + after
+        return function
+
+    return add_help
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """How a job runs, as the caller asked. `Execution` puts these into effect."""
+
+    checkpoint: Any = option(
+        None,
+        CHECKED_LATER,
+        "A file that saves progress as the work goes on. The same call resumes from it, with or without the seed.",
+        metavar="FILE",
+    )
+    executor: Any = option(
+        None,
+        CHECKED_LATER,
+        "A `concurrent.futures` executor or a Dask client to do the work. It changes no bit.",
+        flags=(),
+    )
+    seed: int | None = option(
+        None,
+        whole(0, MAX_SEED),
+        "The same seed gives the same bits for any number of threads. Without one, it is drawn and recorded.",
+    )
+    threads: int | None = option(
+        None,
+        whole(1, MAX_THREADS),
+        "By default, the cores that this process may use. With an executor or a cluster, the threads of each task.",
+    )
+    progress: bool | None = option(
+        None, SWITCH, "Whether to draw a progress bar. By default, one shows in a terminal or a notebook.", flags=()
+    )
+
+
 def resolve_seed(seed: int | None) -> int:
     """The given seed, or a fresh one for the result to record."""
     return secrets.randbelow(2**32) if seed is None else whole_number("seed", seed, 0, MAX_SEED)
@@ -43,16 +158,3 @@ def resolve_seed(seed: int | None) -> int:
 def resolve_threads(threads: int | None) -> int:
     """The given thread count, or the number of cores that this process may use."""
     return _native.available_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
-
-
-def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> anndata.AnnData | None:
-    """The AnnData that a result is to be written into under `key_added`, checked before any long work."""
-    if key_added is None:
-        return None
-    if not isinstance(data, anndata.AnnData):
-        raise InputError(f"key_added needs an AnnData to write into, not a {type(data).__name__}")
-    if not isinstance(key_added, str) or not key_added or "/" in key_added:
-        raise InputError(f"key_added must be a name without '/', not {key_added!r}")
-    if is_raw(data, layer) and not data.raw.var_names.equals(data.var_names):
-        raise InputError("key_added cannot store a result for .raw, whose genes differ: use data.raw.to_adata()")
-    return data

@@ -33,7 +33,7 @@ def test_a_drawn_seed_repeats_the_run(data, same):
 def test_pickled_parts_give_the_bits_of_the_whole(data, same, cuts):
     data.X = sp.csr_matrix(data.X.multiply(np.arange(300)[:, None] != 1), dtype=np.float32)
     options = {"seed": 0, "batch_key": np.arange(300) < 10}
-    problem, blocks = Run(data, **options).problem()[0], Blocks()
+    problem, blocks = Run(data, **options).problem(), Blocks()
     for start, stop in pairwise(cuts):
         blocks.append(complete_cells(pickle.loads(pickle.dumps(problem.part(start, stop))), _native.Job(2, int)))
     assert same(blocks.joined().to_matrix(400), cg.impute(data, **options).matrix)

@@ -13,8 +13,8 @@ import pytest
 import cellgaps as cg
 from cellgaps.cli import main
 from cellgaps.jobs import stream
+from cellgaps.running.checkpoint import Checkpoint
 from cellgaps.sclrtc import run
-from cellgaps.sclrtc.journal import Journal
 
 
 def test_a_saved_result_loads_as_it_was(imputed, same, tmp_path):
@@ -90,8 +90,8 @@ def test_the_command_never_replaces_its_input(data, tmp_path, capsys):
 @pytest.fixture
 def computed(monkeypatch):
     """The size of each block that is computed, as opposed to read from a checkpoint."""
-    sizes, append = [], Journal.append
-    monkeypatch.setattr(Journal, "append", lambda self, block: (sizes.append(len(block.lengths)), append(self, block)))
+    sizes, append = [], Checkpoint.append
+    monkeypatch.setattr(Checkpoint, "append", lambda *given: (sizes.append(len(given[1])), append(*given)))
     return sizes
 
 

@@ -1,8 +1,11 @@
 """Arguments that several commands share."""
 
 import argparse
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from cellgaps.options import SWITCH, Options, RunOptions
 
 if TYPE_CHECKING:
     from cellgaps.io.inputs import Expression
@@ -28,9 +31,25 @@ def read_input(arguments: argparse.Namespace) -> "Expression":
     return as_expression(arguments.input, **options)
 
 
+def add_options(parser: argparse._ActionsContainer, declarations: type[Options], *names: str) -> None:
+    """Adds a flag for each declared option, or for only those in `names`. A flag that is not used gives None."""
+    for each in fields(declarations):
+        if not each.metadata or each.metadata["flags"] == () or (names and each.name not in names):
+            continue
+        text = each.metadata["help"].replace("`", "").replace("%", "%%")
+        flag: dict[str, Any] = {"help": text if each.default in (None, MISSING) else f"{text} Default: {each.default}."}
+        flag |= {"action": argparse.BooleanOptionalAction} if each.metadata["kind"] is SWITCH else {}
+        spellings = each.metadata["flags"] or ["--" + each.name.replace("_", "-")]
+        parser.add_argument(*spellings, dest=each.name, **flag | each.metadata["flag"])
+
+
+def chosen(arguments: argparse.Namespace, *declarations: type[Options]) -> dict[str, Any]:
+    """The declared options that the user set."""
+    return given(arguments, *(name for each in declarations for name in each.among(vars(arguments))))
+
+
 def add_running(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=int, help="the same seed gives the same result")
-    parser.add_argument("--threads", type=int, help="default: the cores that this process may use")
+    add_options(parser, RunOptions, "seed", "threads")
 
 
 def running_options(arguments: argparse.Namespace) -> dict[str, Any]:

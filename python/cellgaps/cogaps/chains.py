@@ -1,9 +1,7 @@
 """Runs chains in the Rust core, here or on an executor's workers, with a progress bar and a checkpoint."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,10 +14,11 @@ from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import Settings
 from cellgaps.io.inputs import to_native
 from cellgaps.memory import require_memory
-from cellgaps.options import resolve_seed, resolve_threads
-from cellgaps.running.checkpoint import INTERVAL_SECONDS, Checkpoint, State
-from cellgaps.running.progress import Advance, progress_bar
-from cellgaps.running.tasks import Call, Executor, Task, Workers
+from cellgaps.running.checkpoint import INTERVAL_SECONDS
+from cellgaps.running.execution import Execution
+from cellgaps.running.journal import State
+from cellgaps.running.progress import Advance
+from cellgaps.running.tasks import Call, Task, Workers
 
 log = logging.getLogger("cellgaps")
 
@@ -49,55 +48,46 @@ class Runner:
 
     def __init__(
         self,
+        execution: Execution,
         problem: Problem,
         job: str,
         options: Mapping[str, object],
         data: Mapping[str, str] | None = None,
-        *,
-        seed: int | None,
-        threads: int | None,
-        progress: bool | None,
-        checkpoint: str | os.PathLike[str] | None,
-        executor: "Executor | None",
     ) -> None:
-        self.seed, self._threads, self._progress = resolve_seed(seed), resolve_threads(threads), progress
-        self._workers = None if executor is None else Workers(executor, threads)
-        self._file: Checkpoint | None = None
+        self._execution = execution
+        self._checkpoint = execution.resume(job, options, lambda: {**problem.fingerprints(), **(data or {})})
+        self.seed = execution.seed
         self._kept: dict[str, _Arrays] = {}
         self._running: tuple[str, _native.Chain] | None = None
-        if checkpoint is not None:
-            options = {**options, "seed": None if seed is None else self.seed}
-            self._file = Checkpoint(
-                checkpoint, job=job, data={**problem.fingerprints(), **(data or {})}, options=options
-            )
-            stored = dict(self._file.read() or {})
-            self.seed = int(stored.pop("seed", self.seed))  # a call without a seed takes up its checkpoint's
-            for key, array in stored.items():
-                name, _, field = key.partition(".")
-                self._kept.setdefault(name, {})[field] = array
-            if self._kept:
-                n_finished = sum("state" not in arrays for arrays in self._kept.values())
-                log.info("resuming from %s, with %d finished chains", checkpoint, n_finished)
+        for key, array in self._checkpoint.state.items():
+            name, _, field = key.partition(".")
+            self._kept.setdefault(name, {})[field] = array
+        if self._kept:
+            n_finished = sum("state" not in arrays for arrays in self._kept.values())
+            log.info("resuming from %s, with %d finished chains", self._checkpoint.path, n_finished)
 
     def run(
         self, chains: Iterable[Chain], label: str, n_iterations: int, receive: Callable[[Posterior], object]
     ) -> None:
         """Gives `receive` each chain's result, in order. `n_iterations` is the sum over the chains, for the bar."""
-        with progress_bar(self._progress, label, 2 * n_iterations, "sweep") as advance, self._saved_on_exit():
-            if self._workers is not None:
-                self._workers.run(self._tasks(self._workers, chains, advance), receive)
+        with (
+            self._execution.bar(label, 2 * n_iterations, "sweep") as advance,
+            self._checkpoint.saved_on_exit(self._state),
+        ):
+            if workers := self._execution.workers:
+                workers.run(self._tasks(workers, chains, advance), receive)
                 return
             for chain in chains:
                 receive(self._recall(chain, advance) or self._run_here(chain, advance))
 
     def _run_here(self, chain: Chain, advance: Advance) -> Posterior:
-        job = _native.Job(self._threads, advance)
+        job = self._execution.job(advance)
         running = _start(chain.problem, chain.settings, chain.seed, self._kept.get(chain.name, {}).get("state"), job)
         self._running = chain.name, running
         advance(running.sweeps_done)
         while not running.is_finished:
             running.advance(job, INTERVAL_SECONDS / 10)
-            self._save_if_due()
+            self._checkpoint.save_if_due(self._state)
         self._keep(chain.name, result := _result(running, chain.problem, job))
         self._running = None
         return _posterior(result, chain)
@@ -120,7 +110,7 @@ class Runner:
             advance(sweeps_done - counted)
             counted = sweeps_done
             self._keep(chain.name, arrays)
-            self._save_if_due()
+            self._checkpoint.save_if_due(self._state)
         return _posterior(arrays, chain)
 
     def _is_finished(self, chain: Chain) -> bool:
@@ -133,32 +123,14 @@ class Runner:
         return _posterior(self._kept[chain.name], chain)
 
     def _keep(self, name: str, arrays: _Arrays) -> None:
-        if self._file:
+        if self._checkpoint.path:
             self._kept[name] = arrays
 
     def _state(self) -> State:
         if self._running:
             name, chain = self._running
             self._kept[name] = {"state": chain.store()}
-        arrays = {f"{name}.{field}": array for name, fields in self._kept.items() for field, array in fields.items()}
-        return arrays | {"seed": np.array(self.seed)}
-
-    def _save_if_due(self) -> None:
-        if self._file and self._file.is_due():
-            self._file.write(self._state())
-
-    @contextmanager
-    def _saved_on_exit(self) -> Iterator[None]:
-        if not self._file:
-            yield
-            return
-        try:
-            with self._file.written_on_exit(self._state):
-                yield
-        except Exception:  # such as a cluster that went down. A run that was refused at its start leaves no file.
-            if self._kept:
-                self._file.write(self._state())
-            raise
+        return {f"{name}.{field}": array for name, fields in self._kept.items() for field, array in fields.items()}
 
 
 def require_room_for_results(problem: Problem, settings: Settings, n_chains: int) -> None:

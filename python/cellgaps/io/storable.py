@@ -14,13 +14,27 @@ import pandas as pd
 import polars as pl
 import scipy.sparse as sp
 
-from cellgaps.data.annotated import layers_of
+from cellgaps.data.annotated import is_raw, layers_of
 from cellgaps.data.names import as_names, made_unique, some
 from cellgaps.data.sparse import Matrix
+from cellgaps.errors import InputError
 
 log = logging.getLogger("cellgaps")
 
 _DEEPEST = 32
+
+
+def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> anndata.AnnData | None:
+    """The AnnData that a result is to be written into under `key_added`, checked before any long work."""
+    if key_added is None:
+        return None
+    if not isinstance(data, anndata.AnnData):
+        raise InputError(f"key_added needs an AnnData to write into, not a {type(data).__name__}")
+    if not isinstance(key_added, str) or not key_added or "/" in key_added:
+        raise InputError(f"key_added must be a name without '/', not {key_added!r}")
+    if is_raw(data, layer) and not data.raw.var_names.equals(data.var_names):
+        raise InputError("key_added cannot store a result for .raw, whose genes differ: use data.raw.to_adata()")
+    return data
 
 
 def write_anndata(data: anndata.AnnData, path: Path) -> None:

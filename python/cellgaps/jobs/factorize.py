@@ -18,8 +18,10 @@ from cellgaps.cogaps.transform import Transform, TransformName
 from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues, GeneSelection
-from cellgaps.options import one_of, receiver_of_key, whole_number
+from cellgaps.io.storable import receiver_of_key
+from cellgaps.options import one_of, whole_number
 from cellgaps.results.factorization import Factorization
+from cellgaps.running.execution import Execution
 from cellgaps.running.tasks import Executor
 
 
@@ -136,23 +138,15 @@ def factorize(
         raise InputError("split, sample_by and sample_weights need n_subsets")
     require_room_for_results(problem, settings, n_chains)
 
-    runner = Runner(
-        problem,
-        "factorize",
-        asdict(settings) | {"n_chains": n_chains} | (division.options() if division else {"n_subsets": None}),
-        division.fingerprints() if division else {},
-        seed=seed,
-        threads=threads,
-        progress=progress,
-        checkpoint=checkpoint,
-        executor=executor,
-    )
-    if division and fixed is None:
-        posterior, diagnostics, record = fit_in_subsets(problem, settings, division, n_chains, runner)
-    else:
-        chains = _run_chains(problem, settings, division, n_chains, runner)
-        posterior = best_of(chains)
-        diagnostics, record = diagnose(posterior, chains, problem), None
+    options = asdict(settings) | {"n_chains": n_chains} | (division.options() if division else {"n_subsets": None})
+    with Execution.of(locals()) as execution:
+        runner = Runner(execution, problem, "factorize", options, division.fingerprints() if division else {})
+        if division and fixed is None:
+            posterior, diagnostics, record = fit_in_subsets(problem, settings, division, n_chains, runner)
+        else:
+            chains = _run_chains(problem, settings, division, n_chains, runner)
+            posterior = best_of(chains)
+            diagnostics, record = diagnose(posterior, chains, problem), None
     fit = Factorization(
         **vars(replace(posterior, seed=runner.seed)),  # the seed that repeats this call
         diagnostics=diagnostics,

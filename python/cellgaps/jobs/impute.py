@@ -9,9 +9,9 @@ from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, as_path, suffix_of
 from cellgaps.io.inputs import Data
 from cellgaps.io.side.labels import CellValues, GeneSelection
+from cellgaps.io.storable import receiver_of_key
 from cellgaps.io.write import check_write
 from cellgaps.jobs.stream import stream
-from cellgaps.options import receiver_of_key
 from cellgaps.results.imputation import ANNOTATED, Imputation
 from cellgaps.running.tasks import Executor
 from cellgaps.sclrtc.run import Run

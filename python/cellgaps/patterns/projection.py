@@ -14,7 +14,7 @@ from cellgaps.cogaps.transform import Transform, TransformName, choose_transform
 from cellgaps.data.names import Names, are_real, positions, some
 from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, Expression, as_expression
-from cellgaps.options import receiver_of_key
+from cellgaps.io.storable import receiver_of_key
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
 
 if TYPE_CHECKING:

@@ -24,6 +24,7 @@ from cellgaps.io.side.labels import GeneSelection
 from cellgaps.options import whole_number
 from cellgaps.patterns.choice import PatternChoice, apply_rule
 from cellgaps.patterns.held_out import HeldOut
+from cellgaps.running.execution import Execution
 from cellgaps.running.tasks import Executor
 
 SECOND_LOOK = 3
@@ -80,38 +81,38 @@ def choose_n_patterns(
     require_room_for_results(problem, ladder[-1], SECOND_LOOK * n_chains)
     # Neither the candidates nor `n_chains` change any one chain, so a checkpoint serves a wider sweep too.
     fixed_options = asdict(ladder[0]) | {"n_patterns": None}
-    running: dict[str, Any] = {"threads": threads, "progress": progress, "checkpoint": checkpoint, "executor": executor}
-    runner = Runner(problem, "choose_n_patterns", fixed_options, seed=seed, **running)
-    seed = runner.seed
-    held_out = HeldOut.draw(problem, seed)
-    problem = held_out.hidden_from(problem)
-    plain_error = held_out.error_without_patterns(problem)
+    with Execution.of(locals()) as execution:
+        runner = Runner(execution, problem, "choose_n_patterns", fixed_options)
+        seed = runner.seed
+        held_out = HeldOut.draw(problem, seed)
+        problem = held_out.hidden_from(problem)
+        plain_error = held_out.error_without_patterns(problem)
 
-    def try_out(some: Sequence[Settings], seeds: range) -> dict[int, _Trial]:
-        chains = [Chain(f"k_{each.n_patterns}_{n}", problem, each, n) for each in some for n in seeds]
-        trials, latest = {}, []
+        def try_out(some: Sequence[Settings], seeds: range) -> dict[int, _Trial]:
+            chains = [Chain(f"k_{each.n_patterns}_{n}", problem, each, n) for each in some for n in seeds]
+            trials, latest = {}, []
 
-        def receive(fit: Posterior) -> None:
-            latest.append(fit)
-            if len(latest) == len(seeds):
-                trials[fit.gene_mean.shape[1]] = _trial(latest, problem, held_out)
-                latest.clear()
+            def receive(fit: Posterior) -> None:
+                latest.append(fit)
+                if len(latest) == len(seeds):
+                    trials[fit.gene_mean.shape[1]] = _trial(latest, problem, held_out)
+                    latest.clear()
 
-        runner.run(chains, "choosing K", len(chains) * ladder[0].n_iterations, receive)
-        return trials
+            runner.run(chains, "choosing K", len(chains) * ladder[0].n_iterations, receive)
+            return trials
 
-    # The largest goes first, so that a sweep too large for memory is refused at once.
-    trials = try_out(ladder[::-1], range(seed, seed + n_chains))
-    # With just enough patterns, chains often split one programme and miss another, so that one more seems needed.
-    below = {upper.n_patterns: lower for lower, upper in pairwise(ladder)}
-    while True:
-        best, rule = apply_rule(table := _table(trials), plain_error)
-        if (runner_up := below.pop(best, None)) is None:
-            break
-        [(count, again)] = try_out(
-            [runner_up], range(seed + n_chains, seed + n_chains + SECOND_LOOK * n_chains)
-        ).items()
-        trials[count] = min(trials[count], again, key=lambda trial: trial.chi_square)
+        # The largest goes first, so that a sweep too large for memory is refused at once.
+        trials = try_out(ladder[::-1], range(seed, seed + n_chains))
+        # With just enough patterns, chains often split one programme and miss another, so that one more seems needed.
+        below = {upper.n_patterns: lower for lower, upper in pairwise(ladder)}
+        while True:
+            best, rule = apply_rule(table := _table(trials), plain_error)
+            if (runner_up := below.pop(best, None)) is None:
+                break
+            [(count, again)] = try_out(
+                [runner_up], range(seed + n_chains, seed + n_chains + SECOND_LOOK * n_chains)
+            ).items()
+            trials[count] = min(trials[count], again, key=lambda trial: trial.chi_square)
     if not trials[best].summary["settled"]:
         advice = f"The chain for the chosen {best} patterns had not settled. Choose again with more iterations."
         warnings.warn(advice, ConvergenceWarning, stacklevel=2)

@@ -2,25 +2,26 @@
 
 import hashlib
 import json
-import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import numpy.typing as npt
 
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import atomic_output, check_output
+from cellgaps.io.files import FilePath
+from cellgaps.running.journal import Journal, State, journal_path
 
 FORMAT_VERSION = 1
 INTERVAL_SECONDS = 60.0
-
-State: TypeAlias = Mapping[str, npt.NDArray[Any]]
 
 
 def fingerprint(*arrays: npt.NDArray[Any]) -> str:
@@ -32,47 +33,71 @@ def fingerprint(*arrays: npt.NDArray[Any]) -> str:
 
 
 class Checkpoint:
-    """One run's file. `data` maps the name of each input to its fingerprint, and `options` must suit JSON."""
+    """What one run keeps so that it can resume. Until it is given a file, it keeps nothing.
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, job: str, data: Mapping[str, str], options: Mapping[str, object]
+    It has two parts. The `state` is a set of named arrays that `save` replaces whole. The journal, in NAME.cells, holds
+    the blocks of cells that are finished, and only grows, so that saving costs no more as a run goes on.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.path: Path | None = None
+        self.state: dict[str, npt.NDArray[Any]] = {}
+        """What the file held when it was opened."""
+        self.seed, self._run, self._saved_at = seed, uuid4().hex, time.monotonic()
+
+    def open(
+        self,
+        path: FilePath,
+        inputs: Sequence[Path | None],
+        job: str,
+        data: Mapping[str, str],
+        options: Mapping[str, object],
+        seed: int | None,
     ) -> None:
-        self.path = check_output(path)
+        """Reads the file, if it exists yet. One from another run is refused, and left alone."""
+        self.path = path = check_output(path, *inputs)
         self._header = json.dumps({"format_version": FORMAT_VERSION, "job": job, "data": data, "options": options})
-        self._written_at = time.monotonic()
-
-    def read(self) -> State | None:
-        """The stored state, or None if there is no file yet. A file from another run is refused, and left alone."""
-        if not self.path.exists():
-            return None
+        self._journal = Journal(check_output(journal_path(path), *inputs))
+        if not path.exists():
+            return
         try:
-            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                state = dict(archive)
-            difference = _difference(json.loads(state.pop("header").item()), json.loads(self._header))
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                self.state = dict(archive)
+            difference = _difference(json.loads(self.state.pop("header").item()), json.loads(self._header))
+            self.seed, self._run = int(self.state.pop("seed", self.seed)), str(self.state.pop("run", self._run))
         except Exception as error:  # zip and npy decoders raise many kinds; the zip's CRC catches changed bytes
-            raise InputError(f"{self.path} is damaged, or is not a cellgaps checkpoint ({error})") from error
-        if difference:
-            raise InputError(f"{self.path} was {difference}. Give another checkpoint path, or delete that file.")
-        return state
+            raise InputError(f"{path} is damaged, or is not a cellgaps checkpoint ({error})") from error
+        if difference or seed not in (None, self.seed):
+            difference = difference or f"made with seed={self.seed}, not {seed}"
+            raise InputError(f"{path} was {difference}. Give another checkpoint path, or delete that file.")
 
-    def write(self, state: State) -> None:
-        with atomic_output(self.path) as draft, draft.open("wb") as file:
-            np.savez(file, allow_pickle=False, header=self._header, **state)
-        self._written_at = time.monotonic()
+    def save(self, state: State) -> None:
+        if self.path:
+            with atomic_output(self.path) as draft, draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, header=self._header, seed=self.seed, run=self._run, **state)
+            self._saved_at = time.monotonic()
 
-    def is_due(self) -> bool:
-        return time.monotonic() - self._written_at >= INTERVAL_SECONDS
+    def save_if_due(self, state: Callable[[], State]) -> None:
+        if self.path and time.monotonic() - self._saved_at >= INTERVAL_SECONDS:
+            self.save(state())
 
     @contextmanager
-    def written_on_exit(self, state: Callable[[], State]) -> Iterator[None]:
-        """Writes `state()` when the block ends, be that by finishing, Ctrl-C or SIGTERM."""
-        with _sigterm_as_exit():
-            try:
-                yield
-            except (KeyboardInterrupt, SystemExit):
-                self.write(state())
-                raise
-            self.write(state())
+    def saved_on_exit(self, state: Callable[[], State]) -> Iterator[None]:
+        """Saves `state()` however the block ends. A run that stops with nothing to keep leaves no file."""
+        try:
+            yield
+        finally:
+            if self.path and (arrays := state()):
+                self.save(arrays)
+
+    def replay(self) -> Iterator[State]:
+        """Yields the journal's blocks, from the first cell on. Go through them all before you `append`."""
+        return self._journal.replay(self._run) if self.path else iter(())
+
+    def append(self, cells: range, block: State) -> None:
+        """Adds the arrays of the next finished `cells` to the journal. They count only if `save` has been called."""
+        if self.path:
+            self._journal.append(block)
 
 
 def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
@@ -90,7 +115,7 @@ def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
 
 
 @contextmanager
-def _sigterm_as_exit() -> Iterator[None]:
+def sigterm_as_exit() -> Iterator[None]:
     """Schedulers end a job with SIGTERM, which by default would leave no time to write."""
 
     def leave(number: int, _frame: FrameType | None) -> None:

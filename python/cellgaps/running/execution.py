@@ -1,0 +1,61 @@
+"""One object for how a call runs: its seed, threads, progress bars, executor and checkpoint."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from cellgaps import _native
+from cellgaps.options import RunOptions, resolve_seed, resolve_threads
+from cellgaps.running.checkpoint import Checkpoint, sigterm_as_exit
+from cellgaps.running.progress import Advance, progress_bar
+from cellgaps.running.tasks import Workers
+
+Result = TypeVar("Result")
+
+
+class Execution(ExitStack):
+    """Use it as `with Execution.of(locals()) as execution:` around the whole of a public call."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self.asked = asked = RunOptions(**options)
+        self.seed, self.threads = resolve_seed(asked.seed), resolve_threads(asked.threads)
+        self.workers = None if asked.executor is None else Workers(asked.executor, asked.threads)
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """Takes the `RunOptions` from a call's arguments, and ignores the rest."""
+        return cls(**RunOptions.among(arguments))
+
+    def bar(self, label: str, total: int, unit: str, *, done: int = 0) -> AbstractContextManager[Advance]:
+        return progress_bar(self.asked.progress, label, total, unit, done=done)
+
+    def job(self, advance: Advance = lambda _done: None) -> _native.Job:
+        """What a long call to the Rust core needs in order to run on this machine."""
+        return _native.Job(self.threads, advance)
+
+    def map(
+        self, function: Callable[[Any, _native.Job], Result], parts: Iterable[Any], receive: Callable[[Result], object]
+    ) -> None:
+        """Gives `receive` each `function(part, job)` in order, computed by the executor if there is one."""
+        if self.workers:
+            self.workers.map(function, parts, receive)
+        else:
+            for part in parts:
+                receive(function(part, self.job()))
+
+    def resume(
+        self, job: str, options: Mapping[str, object], data: Callable[[], Mapping[str, str]], *inputs: Path | None
+    ) -> Checkpoint:
+        """Opens the call's checkpoint and takes up its seed, so read `self.seed` only afterwards.
+
+        The file must have been made with these `options`, which must suit JSON, and from the same data. `data()` maps
+        the name of each input to its fingerprint. If no checkpoint was asked for, the one returned keeps nothing.
+        """
+        checkpoint = Checkpoint(self.seed)
+        if self.asked.checkpoint is not None:
+            checkpoint.open(self.asked.checkpoint, inputs, job, data(), options, self.asked.seed)
+            self.enter_context(sigterm_as_exit())
+        self.seed = checkpoint.seed
+        return checkpoint
