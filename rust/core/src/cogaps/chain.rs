@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::chi_square::chi_square;
-use super::likelihood::Given;
 use super::moves::Prior;
-use super::observations::{Data, Observations};
+use super::normal::chi_square::chi_square;
+use super::normal::likelihood::Conditional;
+use super::normal::observations::{Data, Observations};
 use super::options::{Options, Sampler, Schedule};
 use super::posterior::{Estimate, Posterior, Scales, Snapshot};
-use super::turn::{Line, Turn};
-use super::{blocks, queue};
+use super::samplers::turn::{AtomLine, Turn};
+use super::samplers::{blocks, queue};
 use crate::numeric::panel::Panel;
 use crate::numeric::random::Key;
 use crate::runtime::Monitor;
@@ -50,7 +50,7 @@ pub struct Fit {
 struct State {
     round: u64,
     /// For the genes and the cells. A fixed side has none.
-    lines: [Vec<Line>; 2],
+    lines: [Vec<AtomLine>; 2],
     posterior: Posterior,
     trace: Vec<TracePoint>,
     snapshots: Vec<Snapshot>,
@@ -84,7 +84,7 @@ impl Chain {
         let lines = sides.map(|(side, n_rows)| {
             let height = if options.sampler == Sampler::Blocks { blocks::rows_per_block(k) } else { n_rows };
             let starts = (0..n_rows).step_by(height).filter(|_| side.fixed.is_none());
-            starts.map(|start| Line::new(height.min(n_rows - start), k)).collect()
+            starts.map(|start| AtomLine::new(height.min(n_rows - start), k)).collect()
         });
         let posterior = Posterior::new(n_genes, n_cells, k);
         Ok(Self {
@@ -160,7 +160,7 @@ impl Chain {
         self.state = state.ok_or_else(|| Error::Invalid("the stored chain does not fit this run".into()))?;
         for (lines, factor) in self.state.lines.iter().zip(&mut self.factors) {
             let mut start = 0;
-            for Line { atoms, .. } in lines {
+            for AtomLine { atoms, .. } in lines {
                 atoms.write_factor(factor.rows_mut(start..start + atoms.n_rows()));
                 start += atoms.n_rows();
             }
@@ -176,7 +176,7 @@ impl Chain {
             return Ok(());
         }
         let turn = Turn {
-            given: Given::new(&self.observations[side], held),
+            conditional: Conditional::new(&self.observations[side], held),
             prior: self.priors[side],
             schedule: self.schedule,
             round,

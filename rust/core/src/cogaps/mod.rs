@@ -5,21 +5,16 @@
 //! a *column* is one of the other side.
 
 mod atoms;
-mod blocks;
 mod chain;
-mod chi_square;
-mod conflicts;
-mod likelihood;
 mod moves;
-mod observations;
+mod normal;
 mod options;
 mod posterior;
-mod queue;
+mod samplers;
 #[cfg(test)]
 mod testing;
-mod turn;
 
 pub use chain::{Chain, Fit, TracePoint};
-pub use observations::Data;
+pub use normal::observations::Data;
 pub use options::{Options, Sampler, SideOptions};
 pub use posterior::{Estimate, Snapshot};

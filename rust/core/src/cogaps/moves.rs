@@ -1,7 +1,7 @@
 //! The four moves. Each is proposed, evaluated and applied in separate steps, so that evaluations can run together.
 
 use super::atoms::{Atoms, Element};
-use super::likelihood::{Likelihood, Tally, Terms};
+use super::normal::likelihood::{Likelihood, Parabola, Tally};
 use super::options::SideOptions;
 use crate::numeric::random::Stream;
 
@@ -39,15 +39,15 @@ impl Prior {
         }
     }
 
-    /// A mass from its conditional posterior, given the terms without it.
+    /// A mass from its conditional posterior, given the parabola without it.
     #[inline(always)]
-    fn draw_mass(&self, terms: Terms, stream: &mut Stream) -> Option<f32> {
-        self.draw_between(Terms { m: terms.m - self.lambda, ..terms }, 0.0, self.max_mass, stream)
+    fn draw_mass(&self, parabola: Parabola, stream: &mut Stream) -> Option<f32> {
+        self.draw_between(Parabola { m: parabola.m - self.lambda, ..parabola }, 0.0, self.max_mass, stream)
     }
 
     /// Normal(m/s, 1/s) on `[low, high]`. It fails where the data say nothing, or where the interval is far in a tail.
     #[inline(always)]
-    fn draw_between(&self, Terms { s, m }: Terms, low: f32, high: f32, stream: &mut Stream) -> Option<f32> {
+    fn draw_between(&self, Parabola { s, m }: Parabola, low: f32, high: f32, stream: &mut Stream) -> Option<f32> {
         let sd = s.sqrt().recip();
         let (z_low, z_high) = ((low * s - m) * sd, (high * s - m) * sd);
         if (s > self.min_precision) & (z_low < TAIL) & (z_high > -TAIL) {
@@ -159,13 +159,13 @@ impl Proposal {
                 let mass = if data.is_blind_to(element.pattern) {
                     Some(stream.exponential() / prior.lambda)
                 } else {
-                    prior.draw_mass(data.terms(element), stream)
+                    prior.draw_mass(data.parabola(element), stream)
                 };
                 Outcome::Born { slot, mass: mass.filter(|&mass| mass >= prior.min_mass) }
             }
             Self::Death { slot } => {
                 let old = atoms[slot].mass;
-                let without = data.terms(atoms.element_of(slot)).after(-old);
+                let without = data.parabola(atoms.element_of(slot)).after(-old);
                 let mass = prior.draw_mass(without, stream).unwrap_or(old);
                 if stream.chance(without.gain(mass)) {
                     Outcome::Reweighed { slot, mass }
@@ -175,7 +175,7 @@ impl Proposal {
             }
             Self::Move { slot, position } => {
                 let (to, from) = (atoms.element_at(position), atoms.element_of(slot));
-                let accepted = to == from || stream.chance(data.transfer_terms(to, from).gain(atoms[slot].mass));
+                let accepted = to == from || stream.chance(data.transfer_parabola(to, from).gain(atoms[slot].mass));
                 if accepted { Outcome::Moved { slot, position } } else { Outcome::Unchanged }
             }
             Self::Exchange { slot, partner } => {
@@ -185,7 +185,7 @@ impl Proposal {
                     let heavier = stream.gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
                     Some(if mass > partner_mass { heavier - mass } else { partner_mass - heavier })
                 } else {
-                    prior.draw_between(data.transfer_terms(to, from), -mass, partner_mass, stream)
+                    prior.draw_between(data.transfer_parabola(to, from), -mass, partner_mass, stream)
                 };
                 match amount {
                     Some(amount) if (mass + amount > prior.min_mass) & (partner_mass - amount > prior.min_mass) => {

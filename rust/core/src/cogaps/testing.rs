@@ -1,12 +1,12 @@
 //! Small problems, and their likelihood worked out from its definition.
 
 use super::atoms::Element;
-use super::likelihood::Likelihood;
 use super::moves::Prior;
-use super::observations::{Data, Observations};
+use super::normal::likelihood::Likelihood;
+use super::normal::observations::{Data, Observations};
 use super::options::{Options, Schedule, SideOptions};
-use super::turn::Turn;
-use crate::cogaps::likelihood::Given;
+use super::samplers::turn::Turn;
+use crate::cogaps::normal::likelihood::Conditional;
 use crate::numeric::panel::{Panel, dot};
 use crate::numeric::random::{Key, Stream};
 use crate::numeric::sparse::CsrBuffer;
@@ -67,7 +67,7 @@ impl Example {
     pub fn turn(&self, alpha: f64, seed: u64) -> Turn<'_> {
         let (k, mean) = (self.held.width(), self.data().mean_and_weighted_squares().unwrap().0);
         Turn {
-            given: Given::new(&self.observations, &self.held),
+            conditional: Conditional::new(&self.observations, &self.held),
             prior: Prior::new(&SideOptions { alpha, ..Default::default() }, k, mean),
             schedule: Schedule::new(&Options::new(k, 1), 1, 1),
             round: 0,
@@ -82,8 +82,8 @@ impl Example {
         (0..matrix.n_columns()).map(move |column| {
             let index = matrix.row(row).0.binary_search(&(column as u32)).ok().map(|at| matrix.span(row).start + at);
             let value = index.map_or(0.0, |index| f64::from(matrix.values()[index]));
-            let given = index.zip(self.weights.as_ref()).map(|(index, weights)| f64::from(weights[index]));
-            (given.unwrap_or((0.1 * value).max(0.1).powi(-2)), value, self.held.row(column))
+            let conditional = index.zip(self.weights.as_ref()).map(|(index, weights)| f64::from(weights[index]));
+            (conditional.unwrap_or((0.1 * value).max(0.1).powi(-2)), value, self.held.row(column))
         })
     }
 
@@ -93,7 +93,7 @@ impl Example {
     }
 
     /// s, m and the size of m's parts, for mass that is added to elements in the given proportions.
-    fn terms(&self, factor: &Panel, changes: &[(Element, f64)]) -> [f64; 3] {
+    fn parabola(&self, factor: &Panel, changes: &[(Element, f64)]) -> [f64; 3] {
         let mut rows: Vec<_> = changes.iter().map(|(element, _)| element.row).collect();
         rows.dedup();
         let mut sums = [0.0; 3];
@@ -110,22 +110,22 @@ impl Example {
         sums
     }
 
-    /// Checks the terms of some elements of every row, alone and in transfers within a row and between rows.
+    /// Checks the parabola of some elements of every row, alone and in transfers within a row and between rows.
     pub fn assert_likelihood(&self, factor: &Panel, likelihood: &mut impl Likelihood) {
         let (k, temperature) = (factor.width(), f64::from(likelihood.temperature()));
         for (row, pattern) in (0..self.n_rows()).flat_map(|row| [(row, 0), (row, k - 1)]) {
             let to = Element { row, pattern };
             let in_row = Element { row, pattern: (pattern + 1) % k };
             let elsewhere = Element { row: (row + 1) % self.n_rows(), pattern };
-            for (terms, changes) in [
-                (likelihood.terms(to), vec![(to, 1.0)]),
-                (likelihood.transfer_terms(to, in_row), vec![(to, 1.0), (in_row, -1.0)]),
-                (likelihood.transfer_terms(to, elsewhere), vec![(to, 1.0), (elsewhere, -1.0)]),
+            for (parabola, changes) in [
+                (likelihood.parabola(to), vec![(to, 1.0)]),
+                (likelihood.transfer_parabola(to, in_row), vec![(to, 1.0), (in_row, -1.0)]),
+                (likelihood.transfer_parabola(to, elsewhere), vec![(to, 1.0), (elsewhere, -1.0)]),
             ] {
-                let [s, m, size] = self.terms(factor, &changes).map(|sum| temperature * sum);
-                assert_near(terms.s, s, 1e-4 * s);
+                let [s, m, size] = self.parabola(factor, &changes).map(|sum| temperature * sum);
+                assert_near(parabola.s, s, 1e-4 * s);
                 // Where m is exactly zero, its error is measured in posterior SDs.
-                assert_near(terms.m, m, 1e-4 * size.max(s.sqrt()));
+                assert_near(parabola.m, m, 1e-4 * size.max(s.sqrt()));
             }
         }
     }

@@ -9,12 +9,12 @@ pub const LINE: usize = 16;
 /// A cache line: a whole number of vectors on every CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Line([f32; LINE]);
+struct CacheLine([f32; LINE]);
 
 /// A row-major matrix whose rows are aligned, and padded with zeros to [`Panel::stride`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Panel {
-    lines: Vec<Line>,
+    lines: Vec<CacheLine>,
     width: usize,
 }
 

@@ -1,22 +1,22 @@
 use super::*;
-use crate::cogaps::chi_square::chi_square;
+use crate::cogaps::normal::chi_square::chi_square;
 use crate::cogaps::testing::{Example, random_panel};
 use crate::numeric::random::Key;
 use crate::numeric::testing::assert_near;
 
 #[test]
 fn terms_after_a_change_give_the_rest_of_the_gain() {
-    let terms = Terms { s: 4.0, m: 3.0 };
-    assert_eq!(terms.gain(0.5), 1.0);
-    assert_eq!(terms.gain(0.5) + terms.after(0.5).gain(1.5), terms.gain(2.0));
+    let parabola = Parabola { s: 4.0, m: 3.0 };
+    assert_eq!(parabola.gain(0.5), 1.0);
+    assert_eq!(parabola.gain(0.5) + parabola.after(0.5).gain(1.5), parabola.gain(2.0));
 }
 
 #[test]
 fn only_a_zero_pattern_is_blind() {
     let mut example = Example::new([4, 30, 3], 1.0, false);
     (0..30).for_each(|row| example.held.row_mut(row)[1] = 0.0);
-    let given = Given::new(&example.observations, &example.held);
-    assert_eq!([0, 1, 2].map(|pattern| given.is_blind_to(pattern)), [false, true, false]);
+    let conditional = Conditional::new(&example.observations, &example.held);
+    assert_eq!([0, 1, 2].map(|pattern| conditional.is_blind_to(pattern)), [false, true, false]);
 }
 
 #[test]

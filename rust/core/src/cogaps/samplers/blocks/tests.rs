@@ -9,7 +9,7 @@ fn cached_terms_equal_recomputation() {
     for example in Example::each_kind() {
         let (turn, n_rows) = (example.turn(0.01, 0), example.n_rows());
         let factor = random_panel(n_rows, example.held.width(), &mut Key::new(0).stream());
-        let mut cache = Cache::new(&turn.given, n_rows);
+        let mut cache = Cache::new(&turn.conditional, n_rows);
         cache.refresh(0, factor.padded(), turn.monitor).unwrap();
         example.assert_likelihood(&factor, &mut cache.view(0, 0.5));
 
@@ -25,7 +25,7 @@ fn patterns_seen_only_at_large_values_keep_their_precision() {
     let large = example.observations.reweighted(5).columns.to_vec();
     (0..200).filter(|column| !large.contains(column)).for_each(|column| example.held.row_mut(column as usize)[0] = 0.0);
     let (turn, factor) = (example.turn(0.01, 0), random_panel(12, 2, &mut Key::new(0).stream()));
-    let mut cache = Cache::new(&turn.given, 12);
+    let mut cache = Cache::new(&turn.conditional, 12);
     cache.refresh(0, factor.padded(), turn.monitor).unwrap();
     example.assert_likelihood(&factor, &mut cache.view(0, 1.0));
 }
@@ -35,7 +35,7 @@ fn the_cache_does_not_drift_over_the_longest_turn() {
     for example in Example::each_kind() {
         let (turn, n_rows, k) = (example.turn(0.1, 0), example.n_rows(), example.held.width());
         let (mut atoms, mut factor) = (Atoms::new(n_rows, k), Panel::zeros(n_rows, k));
-        let (mut cache, mut stream) = (Cache::new(&turn.given, n_rows), turn.key.stream());
+        let (mut cache, mut stream) = (Cache::new(&turn.conditional, n_rows), turn.key.stream());
         cache.refresh(0, factor.padded(), turn.monitor).unwrap();
         (0..1000).for_each(|_| grouped_sweep(&mut atoms, &turn.prior, &mut cache.view(0, 1.0), &mut stream));
         atoms.write_factor(factor.padded_mut());

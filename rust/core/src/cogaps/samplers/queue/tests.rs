@@ -1,7 +1,7 @@
 use super::*;
 use crate::cogaps::atoms::Atoms;
-use crate::cogaps::conflicts::Rule;
 use crate::cogaps::moves::step;
+use crate::cogaps::samplers::conflicts::Rule;
 use crate::cogaps::testing::{Example, random_panel};
 use crate::runtime::with_threads;
 
@@ -10,13 +10,13 @@ const SWEEPS: u64 = 300;
 const TEMPERATURE: f32 = 0.002;
 
 fn empty_queue<'a>(turn: &'a Turn) -> Queue<'a> {
-    let (n_rows, k) = (turn.given.observations.n_rows(), turn.given.n_patterns());
-    Queue::new(turn, Line::new(n_rows, k), Panel::zeros(n_rows, k)).unwrap()
+    let (n_rows, k) = (turn.conditional.observations.n_rows(), turn.conditional.n_patterns());
+    Queue::new(turn, AtomLine::new(n_rows, k), Panel::zeros(n_rows, k)).unwrap()
 }
 
 /// The likelihood of a factor that changes after every proposal.
 struct Immediate<'a> {
-    given: &'a Given<'a>,
+    conditional: &'a Conditional<'a>,
     factor: Panel,
     projections: Panel,
 }
@@ -27,12 +27,13 @@ impl Likelihood for Immediate<'_> {
     }
 
     fn is_blind_to(&self, pattern: usize) -> bool {
-        self.given.is_blind_to(pattern)
+        self.conditional.is_blind_to(pattern)
     }
 
     fn moments(&mut self, element: Element, other: usize) -> (f32, f32, f32) {
-        let (Self { given, factor, projections }, mut row) = (&*self, Panel::zeros(1, self.factor.width()));
-        let mut fresh = Fresh { given, factor, projections, temperature: TEMPERATURE, gram_row: row.padded_mut() };
+        let (Self { conditional, factor, projections }, mut row) = (&*self, Panel::zeros(1, self.factor.width()));
+        let mut fresh =
+            Fresh { conditional, factor, projections, temperature: TEMPERATURE, gram_row: row.padded_mut() };
         fresh.moments(element, other)
     }
 }
@@ -45,8 +46,8 @@ impl Tally for Immediate<'_> {
 
 /// The atoms after each sweep.
 fn one_at_a_time(turn: &Turn) -> Vec<Atoms> {
-    let Queue { line: Line { mut atoms, .. }, factor, projections, .. } = empty_queue(turn);
-    let mut data = Immediate { given: &turn.given, factor, projections };
+    let Queue { line: AtomLine { mut atoms, .. }, factor, projections, .. } = empty_queue(turn);
+    let mut data = Immediate { conditional: &turn.conditional, factor, projections };
     let sweep = |key: Key| {
         for index in 0..proposals_in_sweep(&atoms, &mut key.stream()) {
             let mut stream = key.child(index).stream();
@@ -107,6 +108,7 @@ fn fresh_terms_equal_recomputation() {
         let turn = example.turn(0.01, 0);
         let factor = random_panel(example.n_rows(), example.held.width(), &mut turn.key.stream());
         let projections = empty_queue(&turn).projections;
-        example.assert_likelihood(&factor.clone(), &mut Immediate { given: &turn.given, factor, projections });
+        example
+            .assert_likelihood(&factor.clone(), &mut Immediate { conditional: &turn.conditional, factor, projections });
     }
 }

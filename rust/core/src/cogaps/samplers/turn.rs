@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::atoms::Atoms;
-use super::likelihood::Given;
-use super::moves::Prior;
-use super::options::Schedule;
+use crate::cogaps::atoms::Atoms;
+use crate::cogaps::moves::Prior;
+use crate::cogaps::normal::likelihood::Conditional;
+use crate::cogaps::options::Schedule;
 use crate::numeric::random::Key;
 use crate::runtime::Monitor;
 
 pub struct Turn<'a> {
-    pub given: Given<'a>,
+    pub conditional: Conditional<'a>,
     pub prior: Prior,
     pub schedule: Schedule,
     pub round: u64,
@@ -27,7 +27,7 @@ impl Turn<'_> {
 
 /// A line of atoms: a block's, or for the queue a whole side's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Line {
+pub struct AtomLine {
     pub atoms: Atoms,
     /// A line takes a turn wholly or not at all, so a cancelled round resumes with the lines that are behind.
     pub rounds_done: u64,
@@ -38,7 +38,7 @@ pub struct Line {
     pub n_queued: u64,
 }
 
-impl Line {
+impl AtomLine {
     pub fn new(n_rows: usize, n_patterns: usize) -> Self {
         Self { atoms: Atoms::new(n_rows, n_patterns), rounds_done: 0, explained: 0.0, n_queues: 0, n_queued: 0 }
     }

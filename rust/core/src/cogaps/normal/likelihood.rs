@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::atoms::Element;
 use super::observations::{BASE_WEIGHT, Entries, Observations};
 use crate::Result;
+use crate::cogaps::atoms::Element;
 use crate::numeric::gram::Sums;
 use crate::numeric::panel::{Panel, add_multiple};
 use crate::runtime::Monitor;
@@ -19,18 +19,18 @@ const CANCELLED: f32 = 1.0 / 128.0;
 
 /// Adding δ changes the log-likelihood by δ (m − s δ / 2).
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Terms {
+pub struct Parabola {
     pub s: f32,
     pub m: f32,
 }
 
-impl Terms {
+impl Parabola {
     #[inline(always)]
     pub fn gain(self, delta: f32) -> f32 {
         delta * (self.m - self.s * delta / 2.0)
     }
 
-    /// The terms once `delta` has been added.
+    /// The parabola once `delta` has been added.
     #[inline(always)]
     pub fn after(self, delta: f32) -> Self {
         Self { s: self.s, m: self.m - self.s * delta }
@@ -48,18 +48,18 @@ pub trait Likelihood {
     fn moments(&mut self, element: Element, other: usize) -> (f32, f32, f32);
 
     #[inline(always)]
-    fn terms(&mut self, element: Element) -> Terms {
+    fn parabola(&mut self, element: Element) -> Parabola {
         let (s, m, _) = self.moments(element, element.pattern);
-        Terms { s: self.temperature() * s, m: self.temperature() * m }
+        Parabola { s: self.temperature() * s, m: self.temperature() * m }
     }
 
-    /// The terms for mass that passes between two elements.
+    /// The parabola for mass that passes between two elements.
     #[inline(always)]
-    fn transfer_terms(&mut self, to: Element, from: Element) -> Terms {
+    fn transfer_parabola(&mut self, to: Element, from: Element) -> Parabola {
         let (s_to, m_to, overlap) = self.moments(to, from.pattern);
         let (s_from, m_from, _) = self.moments(from, from.pattern);
         let overlap = if to.row == from.row { overlap } else { 0.0 };
-        Terms { s: self.temperature() * (s_to + s_from - 2.0 * overlap), m: self.temperature() * (m_to - m_from) }
+        Parabola { s: self.temperature() * (s_to + s_from - 2.0 * overlap), m: self.temperature() * (m_to - m_from) }
     }
 }
 
@@ -69,14 +69,14 @@ pub trait Tally {
 }
 
 /// The data of one side, and the held factor of the other.
-pub struct Given<'a> {
+pub struct Conditional<'a> {
     pub observations: &'a Observations,
     held: &'a Panel,
     /// G for a row with no stored entry. Any other row corrects it, so zeros cost nothing.
     base: Panel,
 }
 
-impl<'a> Given<'a> {
+impl<'a> Conditional<'a> {
     pub fn new(observations: &'a Observations, held: &'a Panel) -> Self {
         let [mut base, mut unused] = [held.width(), 1].map(|height| Panel::zeros(height, held.width()));
         add_zeros(held, &[], &mut Sums::Both(base.padded_mut(), unused.padded_mut()));

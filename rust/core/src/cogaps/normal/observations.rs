@@ -31,7 +31,7 @@ impl Data<'_> {
     }
 
     /// The mean of the non-zero values that are not ignored, and Σ w D².
-    pub(super) fn mean_and_weighted_squares(&self) -> Result<(f64, f64)> {
+    pub(crate) fn mean_and_weighted_squares(&self) -> Result<(f64, f64)> {
         let n_entries = self.matrix.values().len();
         Error::unless(self.weights.is_none_or(|weights| weights.len() == n_entries), "each entry needs one weight")?;
         let (mut count, mut sum, mut squares) = (0u64, 0.0, 0.0);

@@ -8,12 +8,12 @@ use std::cell::RefCell;
 
 use rayon::prelude::*;
 
-use super::atoms::Element;
 use super::conflicts::Claims;
-use super::likelihood::{Given, Likelihood, Tally};
-use super::moves::{Kind, Outcome, Proposal, proposals_in_sweep};
-use super::turn::{Line, Turn};
+use super::turn::{AtomLine, Turn};
 use crate::Result;
+use crate::cogaps::atoms::Element;
+use crate::cogaps::moves::{Kind, Outcome, Proposal, proposals_in_sweep};
+use crate::cogaps::normal::likelihood::{Conditional, Likelihood, Tally};
 use crate::numeric::panel::{Panel, dot};
 use crate::numeric::random::{Key, Stream};
 use crate::numeric::simd::vectorized;
@@ -22,7 +22,7 @@ use crate::numeric::simd::vectorized;
 /// Tests split every queue, however small.
 const MIN_ENTRIES_PER_TASK: usize = if cfg!(test) { 1 } else { 3000 };
 
-pub fn take_turn(turn: &Turn, line: &mut Line, factor: &mut Panel) -> Result<()> {
+pub fn take_turn(turn: &Turn, line: &mut AtomLine, factor: &mut Panel) -> Result<()> {
     // Work on a copy, so that a cancelled turn leaves no trace.
     let mut queue = Queue::new(turn, line.clone(), factor.clone())?;
     for (sweep, temperature) in turn.temperatures().enumerate() {
@@ -35,7 +35,7 @@ pub fn take_turn(turn: &Turn, line: &mut Line, factor: &mut Panel) -> Result<()>
 
 struct Queue<'a> {
     turn: &'a Turn<'a>,
-    line: Line,
+    line: AtomLine,
     factor: Panel,
     /// Each row's b.
     projections: Panel,
@@ -50,11 +50,11 @@ struct Waiting {
 }
 
 impl<'a> Queue<'a> {
-    fn new(turn: &'a Turn, line: Line, factor: Panel) -> Result<Self> {
+    fn new(turn: &'a Turn, line: AtomLine, factor: Panel) -> Result<Self> {
         let mut projections = Panel::zeros(factor.n_rows(), factor.width());
         let rows = projections.padded_mut().par_chunks_mut(factor.stride()).enumerate();
-        rows.with_min_len(items_per_task(&turn.given)).try_for_each(|(row, out)| {
-            turn.given.projection(row, out);
+        rows.with_min_len(items_per_task(&turn.conditional)).try_for_each(|(row, out)| {
+            turn.conditional.projection(row, out);
             turn.monitor.check()
         })?;
         Ok(Self { turn, line, claims: Claims::new(factor.n_rows()), factor, projections, waiting: Vec::new() })
@@ -92,13 +92,13 @@ impl<'a> Queue<'a> {
     fn flush(&mut self, temperature: f32) -> Result<()> {
         let (turn, atoms) = (self.turn, &self.line.atoms);
         let (factor, projections) = (&self.factor, &self.projections);
-        self.waiting.par_chunks_mut(items_per_task(&turn.given)).for_each(|waiting| {
+        self.waiting.par_chunks_mut(items_per_task(&turn.conditional)).for_each(|waiting| {
             GRAM_ROW.with_borrow_mut(|gram_row| {
                 if gram_row.width() != factor.width() {
                     *gram_row = Panel::zeros(1, factor.width());
                 }
                 let gram_row = gram_row.padded_mut();
-                let mut data = Fresh { given: &turn.given, factor, projections, temperature, gram_row };
+                let mut data = Fresh { conditional: &turn.conditional, factor, projections, temperature, gram_row };
                 for Waiting { proposal, stream, outcome } in waiting {
                     *outcome = proposal.evaluate(atoms, &turn.prior, &mut data, stream);
                 }
@@ -114,8 +114,8 @@ impl<'a> Queue<'a> {
     }
 }
 
-fn items_per_task(given: &Given) -> usize {
-    MIN_ENTRIES_PER_TASK.div_ceil(given.observations.n_entries() / given.observations.n_rows() + 30)
+fn items_per_task(conditional: &Conditional) -> usize {
+    MIN_ENTRIES_PER_TASK.div_ceil(conditional.observations.n_entries() / conditional.observations.n_rows() + 30)
 }
 
 impl Tally for Panel {
@@ -130,7 +130,7 @@ thread_local! {
 
 /// The likelihood, summed afresh over a row's stored entries at each use.
 struct Fresh<'a> {
-    given: &'a Given<'a>,
+    conditional: &'a Conditional<'a>,
     factor: &'a Panel,
     projections: &'a Panel,
     temperature: f32,
@@ -143,14 +143,14 @@ impl Likelihood for Fresh<'_> {
     }
 
     fn is_blind_to(&self, pattern: usize) -> bool {
-        self.given.is_blind_to(pattern)
+        self.conditional.is_blind_to(pattern)
     }
 
     fn moments(&mut self, Element { row, pattern }: Element, other: usize) -> (f32, f32, f32) {
         vectorized(
             #[inline(always)]
             || {
-                self.given.gram_row(row, pattern, self.gram_row);
+                self.conditional.gram_row(row, pattern, self.gram_row);
                 let residual = f64::from(self.projections.row(row)[pattern]) - dot(self.gram_row, self.factor.row(row));
                 (self.gram_row[pattern], residual as f32, self.gram_row[other])
             },

@@ -3,11 +3,11 @@
 
 use rayon::prelude::*;
 
-use super::atoms::Element;
-use super::likelihood::{Given, Likelihood, Tally};
-use super::moves::grouped_sweep;
-use super::turn::{Line, Turn};
+use super::turn::{AtomLine, Turn};
 use crate::Result;
+use crate::cogaps::atoms::Element;
+use crate::cogaps::moves::grouped_sweep;
+use crate::cogaps::normal::likelihood::{Conditional, Likelihood, Tally};
 use crate::numeric::panel::{LINE, Panel, add_multiple, dot};
 use crate::numeric::random::Stream;
 use crate::numeric::simd::vectorized;
@@ -18,14 +18,14 @@ pub fn rows_per_block(n_patterns: usize) -> usize {
     320usize.div_ceil(n_patterns)
 }
 
-pub fn take_turn(turn: &Turn, blocks: &mut [Line], factor: &mut Panel) -> Result<()> {
+pub fn take_turn(turn: &Turn, blocks: &mut [AtomLine], factor: &mut Panel) -> Result<()> {
     // Blocks that are summed together share each piece of a large held factor. This changes no result.
-    let most_together = if turn.given.n_pieces() > 1 { 8 } else { 1 };
+    let most_together = if turn.conditional.n_pieces() > 1 { 8 } else { 1 };
     let together = (blocks.len() / (8 * rayon::current_num_threads())).clamp(1, most_together);
     let (block_rows, stride) = (rows_per_block(factor.width()), factor.stride());
     let rows = factor.padded_mut().par_chunks_mut(together * block_rows * stride);
     blocks.par_chunks_mut(together).zip(rows).enumerate().with_max_len(4).try_for_each_init(
-        || Cache::new(&turn.given, together * block_rows),
+        || Cache::new(&turn.conditional, together * block_rows),
         |cache, (task, (blocks, rows))| {
             vectorized(
                 #[inline(always)]
@@ -48,7 +48,7 @@ pub fn take_turn(turn: &Turn, blocks: &mut [Line], factor: &mut Panel) -> Result
 
 /// A block's turn. Its rows start at row `first` of the cache.
 #[inline(always)]
-fn update(turn: &Turn, block: &mut Line, rows: &mut [f32], cache: &mut Cache, first: usize, mut stream: Stream) {
+fn update(turn: &Turn, block: &mut AtomLine, rows: &mut [f32], cache: &mut Cache, first: usize, mut stream: Stream) {
     for temperature in turn.temperatures() {
         let mut cached = cache.view(first, temperature);
         if cached.stride == LINE {
@@ -65,17 +65,17 @@ fn update(turn: &Turn, block: &mut Line, rows: &mut [f32], cache: &mut Cache, fi
 
 /// G, b and h for each of some rows.
 struct Cache<'a> {
-    given: &'a Given<'a>,
+    conditional: &'a Conditional<'a>,
     grams: Panel,
     projections: Panel,
     residuals: Panel,
 }
 
 impl<'a> Cache<'a> {
-    fn new(given: &'a Given, n_rows: usize) -> Self {
-        let k = given.n_patterns();
+    fn new(conditional: &'a Conditional, n_rows: usize) -> Self {
+        let k = conditional.n_patterns();
         let [grams, projections, residuals] = [n_rows * k, n_rows, n_rows].map(|height| Panel::zeros(height, k));
-        Self { given, grams, projections, residuals }
+        Self { conditional, grams, projections, residuals }
     }
 
     /// `rows` are those of the factor from `first_row` on.
@@ -83,7 +83,7 @@ impl<'a> Cache<'a> {
     fn refresh(&mut self, first_row: usize, rows: &[f32], monitor: &Monitor) -> Result<()> {
         let (k, stride) = (self.grams.width(), self.grams.stride());
         let span = first_row..first_row + rows.len() / stride;
-        self.given.write_sums(span, &mut self.grams, &mut self.projections, monitor)?;
+        self.conditional.write_sums(span, &mut self.grams, &mut self.projections, monitor)?;
         self.residuals.padded_mut().copy_from_slice(self.projections.padded());
         let mut cached = self.view(0, 1.0);
         // Pattern by pattern, so that no step waits for the one before.
@@ -100,7 +100,7 @@ impl<'a> Cache<'a> {
         let (k, stride) = (self.grams.width(), self.grams.stride());
         let grams = &self.grams.padded()[first * k * stride..];
         let residuals = &mut self.residuals.padded_mut()[first * stride..];
-        Cached { given: self.given, grams, residuals, k, stride, temperature }
+        Cached { conditional: self.conditional, grams, residuals, k, stride, temperature }
     }
 
     /// Σ w D² − χ² over `rows`, which is a·(b + h).
@@ -113,7 +113,7 @@ impl<'a> Cache<'a> {
 
 /// The likelihood during a sweep: a flat view of a [`Cache`], which the compiler can keep in registers.
 struct Cached<'a> {
-    given: &'a Given<'a>,
+    conditional: &'a Conditional<'a>,
     grams: &'a [f32],
     residuals: &'a mut [f32],
     k: usize,
@@ -129,7 +129,7 @@ impl Likelihood for Cached<'_> {
 
     #[inline(always)]
     fn is_blind_to(&self, pattern: usize) -> bool {
-        self.given.is_blind_to(pattern)
+        self.conditional.is_blind_to(pattern)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! When a proposal may not join the queue, because it depends on how a queued one turns out.
 
-use super::atoms::Atoms;
-use super::moves::Proposal;
+use crate::cogaps::atoms::Atoms;
+use crate::cogaps::moves::Proposal;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
