@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use pulp::{Arch, Simd, WithSimd};
+use pulp::Simd;
 
 use super::panel::{LINE, Panel};
+use super::simd::with_simd;
 
 /// Terms summed at a time: few enough to stay in cache between tiles, and to keep single-precision sums accurate.
 const BATCH: usize = 512;
@@ -32,32 +33,22 @@ impl Panel {
     #[inline(always)]
     pub fn add_sums(&self, terms: impl Terms, sums: &mut Sums) {
         if !terms.rows().is_empty() {
-            Arch::new().dispatch(Kernel { panel: self, terms, sums });
+            with_simd!(|simd| self.add_sums_by(simd, terms, sums));
         }
     }
-}
-
-struct Kernel<'a, 'b, T> {
-    panel: &'a Panel,
-    terms: T,
-    sums: &'a mut Sums<'b>,
-}
-
-impl<T: Terms> WithSimd for Kernel<'_, '_, T> {
-    type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let (panel, terms, n_terms) = (self.panel, self.terms, self.terms.rows().len());
+    fn add_sums_by<S: Simd>(&self, simd: S, terms: impl Terms, sums: &mut Sums) {
+        let (panel, n_terms) = (self, terms.rows().len());
         for start in (0..n_terms).step_by(BATCH) {
             let batch = Batch { simd, panel, terms, span: start..n_terms.min(start + BATCH) };
-            match self.sums {
+            match sums {
                 Sums::Vector(out) => batch.add_vector(None, out),
                 Sums::GramRow(row, out) => batch.add_vector(Some(*row), out),
                 Sums::Both(gram, vector) => batch.add_both(gram, vector),
             }
         }
-        if let Sums::Both(gram, _) = self.sums {
+        if let Sums::Both(gram, _) = sums {
             // Tiles skip the vectors above the diagonal.
             for column in S::F32_LANES..panel.width() {
                 for row in 0..column - column % S::F32_LANES {

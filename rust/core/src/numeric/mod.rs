@@ -1,6 +1,8 @@
 //! Numerical tools that belong to neither method.
 
+pub mod elementary;
 pub mod gram;
+pub mod lanes;
 pub mod linalg;
 pub mod panel;
 pub mod random;

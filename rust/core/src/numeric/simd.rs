@@ -1,21 +1,61 @@
-//! Run-time choice of vector instructions, for plain code that the compiler vectorises itself.
+//! The run-time choice of vector instructions.
+//!
+//! A kernel is compiled once for each instruction set, but only as far as it is inlined. So mark all that it calls
+//! `#[inline(always)]`.
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::Simd;
 
-/// Runs `body` compiled for this CPU. Mark the closure, and all that it calls, `#[inline(always)]`.
-#[inline(always)]
-pub fn vectorized<T>(body: impl FnMut() -> T) -> T {
-    // pulp accepts closures itself, but calls them through a `FnOnce` shim that large ones are not inlined into.
-    struct Inlined<F>(F);
-
-    impl<T, F: FnMut() -> T> WithSimd for Inlined<F> {
-        type Output = T;
-
-        #[inline(always)]
-        fn with_simd<S: Simd>(mut self, _: S) -> T {
-            (self.0)()
+/// Runs a block with the widest instruction set that this processor has. The given name is bound to its token, which
+/// implements [`pulp::Simd`].
+macro_rules! with_simd {
+    (|$simd:ident| $body:expr) => {{
+        macro_rules! run {
+            ($set:expr) => {{
+                let $simd = $set;
+                $crate::numeric::simd::compiled_for(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }};
         }
-    }
-
-    Arch::new().dispatch(Inlined(body))
+        match pulp::Arch::new() {
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            pulp::Arch::V4(set) => run!(set),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            pulp::Arch::V3(set) => run!(set),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(set) => run!(set),
+            _ => run!(pulp::Scalar::new()),
+        }
+    }};
 }
+pub(crate) use with_simd;
+
+/// Runs plain code that the compiler vectorises itself. Mark the closure `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<T>(mut body: impl FnMut() -> T) -> T {
+    with_simd!(|_simd| body())
+}
+
+/// Without this bound, a closure may be called through a shim that is compiled for no instruction set.
+#[inline(always)]
+pub(crate) fn compiled_for<S: Simd, T>(simd: S, body: impl FnOnce() -> T) -> T {
+    simd.vectorize(body)
+}
+
+/// Runs a block once with every instruction set that this processor has.
+#[cfg(test)]
+macro_rules! with_every_simd {
+    (|$simd:ident| $body:expr) => {{
+        let $simd = pulp::Scalar::new();
+        $body;
+        #[cfg(target_arch = "x86_64")]
+        if let Some($simd) = pulp::x86::V3::try_new() {
+            $body;
+        }
+        $crate::numeric::simd::with_simd!(|$simd| $body);
+    }};
+}
+#[cfg(test)]
+pub(crate) use with_every_simd;

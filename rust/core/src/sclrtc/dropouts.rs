@@ -7,7 +7,7 @@
 //! Where measured values are replaced too, the aim is a gene's mean, which is rate x level. That is discounted by
 //! the chance of detecting it at all, to the power of the shrinkage, which fades what is barely above the noise.
 
-use super::elementary::{exp_m1, ln};
+use crate::numeric::elementary::{exp_m1, ln};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rule {

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::completion::{Completion, Outcome, Solver};
 use super::dropouts::{Dropouts, Member, Rule};
-use super::elementary::exp_m1;
-use super::lanes::{WIDTH, vectorized};
 use super::scale::Scale;
+use super::solvers::{Completion, Outcome, Solver};
 use super::tensor::{Shape, Tensor};
+use crate::numeric::elementary::exp_m1;
+use crate::numeric::lanes::WIDTH;
+use crate::numeric::simd::with_simd;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
@@ -87,9 +88,9 @@ impl Imputer<'_> {
             || (workspace(), Rows::default()),
             |(mut work, mut rows), cell| {
                 monitor.check()?;
-                vectorized!(|_simd| self.gather(cell, &mut work));
+                with_simd!(|_simd| self.gather(cell, &mut work));
                 rows.outcomes.push(self.complete(&mut work.tensor, monitor)?);
-                vectorized!(|_simd| self.estimate(cell, &mut work));
+                with_simd!(|_simd| self.estimate(cell, &mut work));
                 self.merge(cell, &work, &mut rows);
                 monitor.advance(1);
                 Ok((work, rows))

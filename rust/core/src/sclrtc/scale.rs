@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::elementary::{exp_m1, ln_1p};
-use super::lanes::vectorized;
+use crate::numeric::elementary::{exp_m1, ln_1p};
+use crate::numeric::simd::with_simd;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
@@ -56,7 +56,7 @@ impl Scale {
         let limits = rows.into_par_iter().enumerate().map_init(Vec::new, |detected, (cell, row)| {
             monitor.check()?;
             let size = sizes[cell];
-            vectorized!(|_simd| for (entry, &value) in row.iter_mut().zip(matrix.row(cell).1) {
+            with_simd!(|_simd| for (entry, &value) in row.iter_mut().zip(matrix.row(cell).1) {
                 let logged = ln_1p((self.to_linear(value) / size).min(f32::MAX));
                 *entry = if logged < NEGLIGIBLE { 0.0 } else { logged };
             });

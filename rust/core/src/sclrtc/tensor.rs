@@ -1,6 +1,7 @@
 //! A genes x K x P tensor with missing entries.
 
-use super::lanes::{Lanes, Mode, WIDTH};
+use super::unfolding::Mode;
+use crate::numeric::lanes::{Lanes, WIDTH};
 
 /// A tensor holds `p` matrices of `k` cells each. Its cells are numbered matrix after matrix.
 #[derive(Clone, Copy, Debug)]

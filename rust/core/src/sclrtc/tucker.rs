@@ -1,15 +1,17 @@
 //! Tucker denoising, by a higher-order SVD that drops the weak components of each mode.
 
-use super::lanes::{Gram, Lanes, multiply, vectorized};
 use super::tensor::Tensor;
+use super::unfolding::{Gram, multiply};
+use crate::numeric::lanes::Lanes;
 use crate::numeric::linalg::Eigen;
+use crate::numeric::simd::with_simd;
 
 impl Tensor {
     /// Keeps, in each mode, the components whose singular value is at least `threshold` times the largest.
     pub fn truncate(&mut self, threshold: f64) {
         let (shape, modes) = (self.shape, self.shape.modes());
         let mut scratch = vec![Lanes::ZERO; shape.cells()];
-        vectorized!(|simd| {
+        with_simd!(|simd| {
             let mut gram = Gram::new(simd, modes[0]);
             for (values, _) in self.panels() {
                 gram.add(values);

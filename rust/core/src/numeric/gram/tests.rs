@@ -1,5 +1,6 @@
 use super::*;
 use crate::numeric::random::Key;
+use crate::numeric::simd::with_every_simd;
 use crate::numeric::testing::assert_near;
 
 #[derive(Clone, Copy)]
@@ -18,17 +19,6 @@ impl Terms for Listed<'_> {
     }
 }
 
-/// Every set of vector instructions that this CPU can run.
-fn architectures() -> Vec<Arch> {
-    let all = [
-        Some(Arch::Scalar),
-        Some(Arch::new()),
-        #[cfg(target_arch = "x86_64")]
-        pulp::x86::V3::try_new().map(Arch::V3),
-    ];
-    all.into_iter().flatten().collect()
-}
-
 fn check(width: usize, length: usize) {
     let mut stream = Key::new(width as u64).child(length as u64).stream();
     let panel = Panel::from_dense(&(0..40 * width).map(|_| stream.uniform()).collect::<Vec<_>>(), width);
@@ -38,14 +28,14 @@ fn check(width: usize, length: usize) {
         rows.iter().zip(&weights).map(|(&row, &(g, p))| f64::from(term(panel.row(row as usize), g, p))).sum()
     };
     let (terms, chosen, tolerance) = (Listed { rows: &rows, weights: &weights }, width / 2, 1e-6 * length as f64);
-    for arch in architectures() {
+    with_every_simd!(|simd| {
         let [mut gram, mut vector, mut alone, mut gram_row] = [width, 1, 1, 1].map(|rows| Panel::zeros(rows, width));
         for mut sums in [
             Sums::Both(gram.padded_mut(), vector.padded_mut()),
             Sums::Vector(alone.padded_mut()),
             Sums::GramRow(chosen, gram_row.padded_mut()),
         ] {
-            arch.dispatch(Kernel { panel: &panel, terms, sums: &mut sums });
+            panel.add_sums_by(simd, terms, &mut sums);
         }
         // The padding is included: it must stay zero.
         for j in 0..panel.stride() {
@@ -56,7 +46,7 @@ fn check(width: usize, length: usize) {
                 assert_near(gram.row(i)[j], plain(&|v, g, _| g * v[i] * v[j]), tolerance);
             }
         }
-    }
+    });
 }
 
 #[test]

@@ -5,11 +5,12 @@ use std::array::from_fn;
 use rayon::prelude::*;
 
 use crate::Result;
+use crate::numeric::lanes::{Lanes, row_times};
 use crate::numeric::linalg::Eigen;
 use crate::numeric::random::Key;
+use crate::numeric::simd::with_simd;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
-use crate::sclrtc::lanes::{Lanes, row_times, vectorized};
 
 const COMPONENTS: usize = 20;
 /// The dimensions beyond the wanted ones speed convergence.
@@ -45,7 +46,7 @@ pub fn principal_components(matrix: Csr, seed: u64, monitor: &Monitor) -> Result
 fn centred_scores(matrix: Csr, cells: &[usize], basis: &[Row], monitor: &Monitor) -> Result<Vec<Row>> {
     let mut scores = vec![Row::ZERO; cells.len()];
     scores.par_iter_mut().zip(cells).try_for_each(|(scores, &cell)| {
-        *scores = vectorized!(|_simd| row_times(matrix.row(cell), basis));
+        *scores = with_simd!(|_simd| row_times(matrix.row(cell), basis));
         monitor.check()
     })?;
     let sums = scores.iter().fold([0.0; SUBSPACE], |sums, row| from_fn(|axis| sums[axis] + f64::from(row[axis])));
@@ -67,7 +68,7 @@ fn transposed_product(
     let share = product.len().div_ceil(rayon::current_num_threads()).clamp(1, 4096);
     product.par_chunks_mut(share).enumerate().try_for_each(|(part, sums)| {
         sums.fill(Row::ZERO);
-        vectorized!(|_simd| {
+        with_simd!(|_simd| {
             for (&cell, &scores) in cells.iter().zip(scores) {
                 monitor.check()?;
                 let (genes, values) = matrix.row(cell);
@@ -85,7 +86,7 @@ fn transposed_product(
 /// Turns the columns to their principal axes, strongest first, and multiplies each by `factor` of its length.
 /// Those that are only rounding error become zero.
 fn rotate(rows: &mut [Row], factor: impl Fn(f64) -> f64) {
-    let pieces: Vec<_> = rows.par_chunks(PIECE).map(|rows| vectorized!(|_simd| gram(rows))).collect();
+    let pieces: Vec<_> = rows.par_chunks(PIECE).map(|rows| with_simd!(|_simd| gram(rows))).collect();
     let entry = |at: usize| pieces.iter().map(|piece| piece[at / SUBSPACE][at % SUBSPACE]).sum();
     let eigen = Eigen::new(&(0..SUBSPACE * SUBSPACE).map(entry).collect::<Vec<_>>());
     let mut rotation = [Row::ZERO; SUBSPACE];
@@ -94,7 +95,7 @@ fn rotate(rows: &mut [Row], factor: impl Fn(f64) -> f64) {
         rotation.iter_mut().zip(vector).for_each(|(row, entry)| row[axis] = (factor * entry) as f32);
     }
     let all: [u32; SUBSPACE] = from_fn(|axis| axis as u32);
-    rows.par_iter_mut().for_each(|row| *row = vectorized!(|_simd| row_times((&all, &row[..]), &rotation)));
+    rows.par_iter_mut().for_each(|row| *row = with_simd!(|_simd| row_times((&all, &row[..]), &rotation)));
 }
 
 #[inline(always)]

@@ -3,9 +3,10 @@
 use rayon::prelude::*;
 
 use super::nearest::{Closest, nearest};
+use crate::numeric::lanes::{Lanes, WIDTH, row_times};
+use crate::numeric::simd::with_simd;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
-use crate::sclrtc::lanes::{Lanes, WIDTH, row_times, vectorized};
 use crate::sclrtc::{ABSENT, Shape};
 use crate::{Error, Result};
 
@@ -45,7 +46,7 @@ fn most_correlated(logged: Csr, count: usize, monitor: &Monitor) -> Result<Vec<u
         let mut found: Vec<_> = block.map(|cell| Closest::new(cell, count)).collect();
         for (other, &(_, scale)) in moments.iter().enumerate() {
             monitor.check()?;
-            let products = vectorized!(|_simd| row_times(logged.row(other), &dense));
+            let products = with_simd!(|_simd| row_times(logged.row(other), &dense));
             found.iter_mut().zip(*products).for_each(|(closest, product)| closest.offer(other, -product * scale));
         }
         table.iter_mut().zip(found.iter().flat_map(Closest::cells)).for_each(|(place, cell)| *place = cell);

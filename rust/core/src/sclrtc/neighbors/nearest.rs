@@ -3,9 +3,10 @@
 use pulp::Simd;
 use rayon::prelude::*;
 
+use crate::numeric::lanes::{Lanes, WIDTH};
+use crate::numeric::simd::with_simd;
 use crate::runtime::Monitor;
 use crate::sclrtc::ABSENT;
-use crate::sclrtc::lanes::{Lanes, WIDTH, vectorized};
 use crate::{Error, Result};
 
 /// Queries are taken this many at a time, so that each panel of points is fetched once for them all.
@@ -66,7 +67,7 @@ pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monito
         let mut found: Vec<_> = (0..table.len() / count).map(|at| Closest::new(block * QUERIES + at, count)).collect();
         for (index, panel) in panels.chunks_exact(dimensions).enumerate() {
             monitor.check()?;
-            vectorized!(|simd| search(simd, panel, index * WIDTH, queries, &mut found));
+            with_simd!(|simd| search(simd, panel, index * WIDTH, queries, &mut found));
         }
         table.chunks_mut(count).zip(&found).for_each(|(row, closest)| row.copy_from_slice(&closest.0));
         monitor.advance(found.len() as u64);

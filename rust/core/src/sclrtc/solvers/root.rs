@@ -7,7 +7,8 @@ use std::mem::swap;
 use bytemuck::{cast_slice, cast_slice_mut};
 use pulp::Simd;
 
-use super::lanes::{Lanes, Mode, multiply};
+use crate::numeric::lanes::Lanes;
+use crate::sclrtc::unfolding::{Mode, multiply};
 
 const PADDING: usize = 32;
 /// This share of the trace is added to every eigenvalue, to lift the smallest above the rounding of single precision.
@@ -73,7 +74,7 @@ mod tests {
     use super::*;
     use crate::numeric::linalg::Eigen;
     use crate::numeric::linalg::tests::gram;
-    use crate::sclrtc::lanes::vectorized;
+    use crate::numeric::simd::with_simd;
 
     #[test]
     fn it_matches_the_eigendecomposition_at_any_rank() {
@@ -87,7 +88,7 @@ mod tests {
             let allowed = (2e-6 + 3e-7 * eigen.largest() / (eigen.values[0] + ridge)).min(1e-2) as f32;
             let mut root = InverseRoot::new(size);
             for _reuse in 0..2 {
-                vectorized!(|simd| root.compute(simd, &matrix));
+                with_simd!(|simd| root.compute(simd, &matrix));
                 let worst = (0..size * size).map(|at| (root.get(at / size, at % size) - expected[at]).abs());
                 assert!(worst.fold(0.0, f32::max) < allowed * largest, "{size} x {size} of rank {rank}");
             }

@@ -1,9 +1,12 @@
 //! Low-rank tensor completion: minimise Σ αₙ ‖unfoldₙ(X)‖ in nuclear norms, with the known entries held fixed.
 
-use super::tensor::Tensor;
-use super::{admm, reweighted};
+mod admm;
+mod reweighted;
+mod root;
+
 use crate::Result;
 use crate::runtime::Monitor;
+use crate::sclrtc::tensor::Tensor;
 
 /// The most reweighted steps.
 const PATIENCE: u32 = 20;
@@ -57,7 +60,7 @@ impl Completion {
         Ok(Outcome { steps: first.steps + steps, converged })
     }
 
-    pub(super) fn weights(&self) -> [f64; 3] {
+    fn weights(&self) -> [f64; 3] {
         self.alpha.map(|alpha| alpha / self.alpha.iter().sum::<f64>())
     }
 }

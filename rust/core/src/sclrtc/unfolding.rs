@@ -1,107 +1,9 @@
-//! The vector kernels. Genes lie side by side in lanes, so every operation acts on 64 of them at once.
-//!
-//! Whatever is marked `inline(always)` is compiled into its caller once for each instruction set, plain loops over
-//! lanes included.
+//! Products and Gram matrices of a tensor's unfoldings. Genes lie side by side in lanes, 64 to a panel.
 
-use std::ops::{Deref, DerefMut};
-
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use pulp::Simd;
 
-pub const WIDTH: usize = 64;
-
-#[derive(Clone, Copy, Debug)]
-#[repr(C, align(64))]
-pub struct Lanes<const N: usize = WIDTH>([f32; N]);
-
-// SAFETY: zero is a valid f32.
-unsafe impl<const N: usize> Zeroable for Lanes<N> {}
-// SAFETY: every bit pattern is a valid f32, and `ZERO`, which all lanes start from, rules out an N that needs padding.
-unsafe impl<const N: usize> Pod for Lanes<N> {}
-
-impl<const N: usize> Deref for Lanes<N> {
-    type Target = [f32; N];
-
-    #[inline(always)]
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<const N: usize> DerefMut for Lanes<N> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
-    }
-}
-
-impl<const N: usize> Lanes<N> {
-    pub const ZERO: Self = {
-        assert!(N.is_multiple_of(32), "the kernels take two vectors of up to sixteen lanes at a time");
-        Self([0.0; N])
-    };
-
-    #[inline(always)]
-    pub fn from_fn(mut value: impl FnMut(usize) -> f32) -> Self {
-        let mut lanes = Self::ZERO;
-        for lane in 0..N {
-            lanes[lane] = value(lane);
-        }
-        lanes
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, mut term: impl FnMut(usize) -> f32) {
-        *self = Self::from_fn(|lane| self[lane] + term(lane));
-    }
-
-    #[inline(always)]
-    pub fn sum(&self) -> f64 {
-        self.iter().map(|&value| f64::from(value)).sum()
-    }
-
-    #[inline(always)]
-    pub fn vectors<S: Simd>(&self) -> &[S::f32s] {
-        bytemuck::cast_slice(&self.0)
-    }
-
-    #[inline(always)]
-    pub fn vectors_mut<S: Simd>(&mut self) -> &mut [S::f32s] {
-        bytemuck::cast_slice_mut(&mut self.0)
-    }
-}
-
-/// The bound matters. Without it a closure may be called through a shim, which is compiled for no instruction set.
-#[inline(always)]
-pub fn vectorize<S: Simd, T>(simd: S, body: impl FnOnce() -> T) -> T {
-    simd.vectorize(body)
-}
-
-/// Runs a block with the widest instruction set that this processor has, bound to the given name.
-macro_rules! vectorized {
-    (|$simd:ident| $body:expr) => {{
-        macro_rules! run {
-            ($set:expr) => {{
-                let $simd = $set;
-                $crate::sclrtc::lanes::vectorize(
-                    $simd,
-                    #[inline(always)]
-                    || $body,
-                )
-            }};
-        }
-        match pulp::Arch::new() {
-            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            pulp::Arch::V4(set) => run!(set),
-            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            pulp::Arch::V3(set) => run!(set),
-            #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon(set) => run!(set),
-            _ => run!(pulp::Scalar::new()),
-        }
-    }};
-}
-pub(super) use vectorized;
+use crate::numeric::lanes::{Lanes, WIDTH};
 
 /// `std::array::from_fn`, but certain to be inlined. A call inside a kernel would spill all its running sums.
 #[inline(always)]
@@ -244,20 +146,10 @@ impl<S: Simd> Gram<S> {
     }
 }
 
-/// A sparse row times a dense matrix of `N` columns.
-#[inline(always)]
-pub fn row_times<const N: usize>((columns, values): (&[u32], &[f32]), dense: &[Lanes<N>]) -> Lanes<N> {
-    let mut product = Lanes::ZERO;
-    for (&column, &value) in columns.iter().zip(values) {
-        let row = &dense[column as usize];
-        product.add(|lane| value * row[lane]);
-    }
-    product
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::numeric::simd::with_every_simd;
     use crate::sclrtc::Shape;
 
     fn check_against_plain_loops<S: Simd>(simd: S) {
@@ -292,11 +184,6 @@ mod tests {
 
     #[test]
     fn kernels_match_plain_loops_on_every_instruction_set() {
-        check_against_plain_loops(pulp::Scalar::new());
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = pulp::x86::V3::try_new() {
-            check_against_plain_loops(avx2);
-        }
-        vectorized!(|simd| check_against_plain_loops(simd));
+        with_every_simd!(|simd| check_against_plain_loops(simd));
     }
 }

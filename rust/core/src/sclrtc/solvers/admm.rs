@@ -6,19 +6,21 @@
 
 use pulp::Simd;
 
-use super::completion::{Completion, Outcome};
-use super::lanes::{Gram, Lanes, multiply, vectorized};
-use super::tensor::Tensor;
+use super::{Completion, Outcome};
 use crate::Result;
+use crate::numeric::lanes::Lanes;
 use crate::numeric::linalg::Eigen;
+use crate::numeric::simd::with_simd;
 use crate::runtime::Monitor;
+use crate::sclrtc::tensor::Tensor;
+use crate::sclrtc::unfolding::{Gram, multiply};
 
 const GROWTH: f64 = 1.05;
 /// A ρ that grew for ever would freeze X short of the optimum, so it waits while the dual residual lags by this much.
 const LAG: f64 = 10.0;
 
 pub fn solve(options: &Completion, rho: Option<f64>, tensor: &mut Tensor, monitor: &Monitor) -> Result<Outcome> {
-    vectorized!(|simd| run(simd, options, rho, tensor, monitor))
+    with_simd!(|simd| run(simd, options, rho, tensor, monitor))
 }
 
 #[inline(always)]

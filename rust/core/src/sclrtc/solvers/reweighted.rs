@@ -7,12 +7,14 @@
 
 use pulp::Simd;
 
-use super::completion::{Completion, Outcome};
-use super::lanes::{Gram, Lanes, Mode, multiply, vectorized};
 use super::root::InverseRoot;
-use super::tensor::{Shape, Tensor};
+use super::{Completion, Outcome};
 use crate::Result;
+use crate::numeric::lanes::Lanes;
+use crate::numeric::simd::with_simd;
 use crate::runtime::Monitor;
+use crate::sclrtc::tensor::{Shape, Tensor};
+use crate::sclrtc::unfolding::{Gram, Mode, multiply};
 
 /// The quadratic is steeper than the objective, so it pays to go past its minimum. Anything under 2 still descends.
 const OVERSHOOT: f32 = 1.25;
@@ -20,7 +22,7 @@ const OVERSHOOT: f32 = 1.25;
 const TINY: f32 = 1e-30;
 
 pub fn solve(options: &Completion, tensor: &mut Tensor, monitor: &Monitor) -> Result<Outcome> {
-    vectorized!(|simd| run(simd, options, tensor, monitor))
+    with_simd!(|simd| run(simd, options, tensor, monitor))
 }
 
 #[inline(always)]
