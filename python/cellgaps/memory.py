@@ -46,7 +46,7 @@ def _rooms() -> Iterator[tuple[int, str]]:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Those of this process's group and of every group above it: schedulers set theirs some levels up."""
+    """Yields the limits of this process's control group and of all above it, where batch schedulers set theirs."""
     with suppress(OSError):
         for line in _CGROUP_OF_PROCESS.read_text().splitlines():
             _, controller, group = line.split(":", 2)

@@ -9,6 +9,7 @@ import pytest
 
 import cellgaps as cg
 from cellgaps.cogaps import chains
+from cellgaps.options import resolve_threads
 from cellgaps.running import tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
@@ -81,7 +82,7 @@ def test_slices_are_made_as_needed_and_results_come_in_order():
     made, received = [], []
 
     def slices():
-        for number in range(30):
+        for number in range(10 * resolve_threads(None)):
             made.append(number)
             yield number
 
@@ -91,8 +92,8 @@ def test_slices_are_made_as_needed_and_results_come_in_order():
 
     with ThreadPoolExecutor(2) as pool:
         tasks.Workers(pool, 1).map(work, slices(), lambda number: received.append((number, len(made))))
-    assert [number for number, _ in received] == list(range(30))
-    assert max(n_made - number for number, n_made in received) == 4
+    assert [number for number, _ in received] == list(range(10 * resolve_threads(None)))
+    assert max(n_made - number for number, n_made in received) == 2 * resolve_threads(None)
 
 
 @pytest.mark.parametrize("error", [OSError("the cluster went down"), KeyboardInterrupt()])
@@ -130,6 +131,7 @@ def test_progress_counts_every_sweep_once_and_moves_within_a_chain(counts, monke
 def test_ctrl_c_stops_running_tasks_and_cancels_the_pending(counts, monkeypatch):
     monkeypatch.setattr(chains, "MIN_LEG_SECONDS", np.inf)  # so that only being stopped can end a task
     submitted = []
+    monkeypatch.setattr(tasks._native, "available_threads", lambda: 1)
     with ThreadPoolExecutor(1) as pool:
         submit = pool.submit
         monkeypatch.setattr(pool, "submit", lambda *call: submitted.append(submit(*call)) or submitted[-1])

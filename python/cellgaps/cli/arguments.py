@@ -1,14 +1,17 @@
 """Arguments that several commands share."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cellgaps.cli.cluster import add_cluster, cluster_of
 from cellgaps.options import SWITCH, Options, RunOptions
 
 if TYPE_CHECKING:
-    from cellgaps.io.inputs import Expression
+    from cellgaps.data.expression import Expression
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
@@ -48,8 +51,19 @@ def chosen(arguments: argparse.Namespace, *declarations: type[Options]) -> dict[
     return given(arguments, *(name for each in declarations for name in each.among(vars(arguments))))
 
 
-def add_running(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, RunOptions, "seed", "threads")
+def add_running(parser: argparse.ArgumentParser, *, resumable: bool = False) -> None:
+    """Adds --seed and --threads. A `resumable` job also takes a checkpoint and can run on a cluster."""
+    add_options(parser.add_argument_group("running"), RunOptions, *(() if resumable else ("seed", "threads")))
+    if resumable:
+        add_cluster(parser)
+
+
+@contextmanager
+def job_of(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Yields the `RunOptions` that the arguments ask for, with any cluster running until the block ends."""
+    options = chosen(arguments, RunOptions) | {"progress": False if arguments.quiet else None}
+    with cluster_of(arguments) as client:
+        yield options | ({} if client is None else {"executor": client})
 
 
 def running_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -4,12 +4,15 @@ import argparse
 import logging
 import os
 import signal
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
 from cellgaps.errors import InputError
 from cellgaps.extras import require
+from cellgaps.options import resolve_threads, whole_number
 
 MAX_WORKERS = 1024
 _CONNECT_SECONDS = 10
@@ -17,9 +20,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def add_cluster(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_argument_group(
-        "running on Dask, where --threads is for each task"
-    ).add_mutually_exclusive_group()
+    where = parser.add_argument_group("running on Dask").add_mutually_exclusive_group()
     where.add_argument("--scheduler", metavar="ADDRESS", help="use the cluster at this address, as tcp://HOST:8786")
     where.add_argument("--workers", type=int, metavar="N", help="start this many worker processes on this machine")
 
@@ -27,11 +28,9 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def cluster_of(arguments: argparse.Namespace) -> Iterator[Any]:
     """Yields the `executor` that the arguments ask for: a Dask client, or None."""
-    if arguments.scheduler is None and arguments.workers is None:
+    if "workers" not in arguments or (arguments.scheduler is None and arguments.workers is None):
         yield None
         return
-    from concurrent.futures import CancelledError
-
     distributed = _require("distributed")
     for name in ("distributed", "tornado"):  # they log every step, and every error that they also pass on
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -48,10 +47,6 @@ def cluster_of(arguments: argparse.Namespace) -> Iterator[Any]:
 @contextmanager
 def local_client(n_workers: int, threads: int | None = None) -> Iterator[Any]:
     """A cluster of processes that listens on loopback only, serves no pages, and admits only its own client."""
-    import tempfile
-
-    from cellgaps.options import resolve_threads, whole_number
-
     n_workers, cores = whole_number("--workers", n_workers, 1, MAX_WORKERS), resolve_threads(threads)
     dask, distributed, _ = map(_require, ("dask", "distributed", "cryptography"))
     with (

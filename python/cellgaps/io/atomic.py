@@ -61,7 +61,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
             with file.open("r+b") as written:
                 os.fsync(written.fileno())
         if target.exists():
-            shutil.copymode(target, draft)  # what was private stays so
+            shutil.copymode(target, draft)  # a private file stays private
         if draft.is_dir() and target.is_dir():  # no call replaces a folder that has files in it
             old = target.replace(Path(scratch, "old" if path.name != "old" else "older"))
             try:
@@ -74,7 +74,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
 
 
 def open_output(path: Path) -> IO[bytes]:
-    """Gzips if the name says so."""
+    """Opens a file for writing, compressed if its name ends in .gz."""
     if path.suffix.lower() == ".gz":
         return cast(IO[bytes], gzip.GzipFile(path, "wb", compresslevel=3, mtime=0))
     return path.open("wb")

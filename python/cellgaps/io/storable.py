@@ -38,7 +38,7 @@ def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> a
 
 
 def write_anndata(data: anndata.AnnData, path: Path) -> None:
-    """As .h5ad, or as Zarr if the name says so. `data` is left as it is."""
+    """Writes .h5ad, or Zarr if the name ends in .zarr. `data` is left as it is."""
     with warnings.catch_warnings(action="ignore"):  # anndata's notes on its own future are nothing to our users
         storable = _storable(data)
         if path.suffix.lower() == ".zarr":

@@ -17,7 +17,6 @@ import numpy as np
 
 from cellgaps import _native
 from cellgaps.errors import InputError
-from cellgaps.options import resolve_threads
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,7 +26,7 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.2
 _TASKS_PER_SLOT = 2
-"""Enough to keep every worker fed, while only a few slices and results are in memory."""
+"""This keeps every worker busy, while only a few slices and results are in memory."""
 _ASSUMED_SLOTS = 32
 
 
@@ -44,7 +43,7 @@ Task: TypeAlias = Generator[Call, Any, Result]
 
 class _Capacity(NamedTuple):
     slots: int
-    """The calls that can run at once."""
+    """How many calls can run at once."""
     cores: int
     cores_per_worker: int
 
@@ -64,7 +63,7 @@ class Workers:
     """An executor as our jobs use it. `threads` is for each task; by default, the running tasks share the cores."""
 
     def __init__(self, executor: Executor, threads: int | None) -> None:
-        self._threads = None if threads is None else resolve_threads(threads)
+        self._threads = threads
         self._client: Any = None
         if (distributed := sys.modules.get("distributed")) and isinstance(executor, distributed.Client):
             self._client = executor
@@ -139,8 +138,8 @@ class Workers:
             slots = list(self._client.nthreads().values()) or [1]
             return _Capacity(sum(slots), sum(slots), min(slots))
         if isinstance(self._executor, futures.ThreadPoolExecutor | futures.ProcessPoolExecutor):
-            cores = _native.available_threads()
-            return _Capacity(vars(self._executor)["_max_workers"], cores, cores)
+            cores = _native.available_threads()  # a pool does not tell its size, but it has only this machine's cores
+            return _Capacity(cores, cores, cores)
         return _Capacity(_ASSUMED_SLOTS, _ASSUMED_SLOTS, 1)
 
 
