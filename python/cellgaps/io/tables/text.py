@@ -3,12 +3,13 @@
 import csv
 import gzip
 import io
+import re
 import statistics
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -20,6 +21,8 @@ SEPARATORS = ("\t", ";", ",", " ")
 
 BLOCK_CHARACTERS = 2**22
 _LINES_IN_A_NAME = 4
+_FIELDS_TO_JUDGE_BY = 1000
+_ESCAPED = re.compile(r"'+[=+\-@\t\r]")
 
 
 class Record(NamedTuple):
@@ -98,6 +101,42 @@ def split(number: int, line: str, separator: str, following: Iterator[tuple[int,
         if line.startswith("#"):
             return [line]
         raise InputError(f"line {number:,}: a field's opening quote is not closed at the end of the field") from error
+
+
+def guess_separator(lines: Iterable[str], is_expected: Callable[[str], bool]) -> str:
+    """The separator that lays bare the most fields of an expected kind, such as numbers or the names of cells.
+
+    A tab need only lay bare one, since names do not hold tabs. Failing such fields, it is the first separator other
+    than the space that splits most of the lines, or else the tab, which leaves a single column whole.
+    """
+    filled = [line for line in lines if line.strip()]
+
+    def score(separator: str) -> tuple[bool, int, bool]:
+        rows = []
+        for line in filled:
+            with suppress(InputError):
+                rows.append(split(0, line, separator, iter(())))
+        rows = [row for row in rows if len(row) > 1]
+        expected = sum(is_expected(field.strip()) for row in rows for field in row[-_FIELDS_TO_JUDGE_BY:])
+        return separator == "\t" and expected > 0, expected, separator != " " and 2 * len(rows) > len(filled)
+
+    return max(SEPARATORS, key=score)
+
+
+def small_table(blocks: Iterable[Block], expected: Container[str] = ()) -> list[Record]:
+    """All the records of a table that fits in memory as text. The `expected` names help to tell its separator."""
+    blocks = list(blocks)
+    lines = (line for block in blocks for _, line in block.lines())
+    separator = guess_separator(lines if expected else islice(lines, 100), expected.__contains__)
+    records = [record for block in blocks for record in block.records(separator)]
+    if not records:
+        raise InputError("the file is empty")
+    return [Record(line, [unescaped(field) for field in fields]) for line, fields in records]
+
+
+def unescaped(field: str) -> str:
+    """Takes off the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    return field[1:] if _ESCAPED.match(field) else field
 
 
 def splits(lines: list[str]) -> Iterator[tuple[str, list[list[str]]]]:
