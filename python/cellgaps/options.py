@@ -104,15 +104,20 @@ class Options:
 
 
 def documented(*declarations: type[Options]) -> Callable[[Function], Function]:
-    """Ends the "Args:" of a function's docstring with the help of each declared parameter that it does not describe."""
-    helps = {each.name: each.metadata["help"] for kind in declarations for each in fields(kind) if each.metadata}
+    """Ends the "Args:" of a function's docstring with the help of each declared parameter that it does not describe.
+
+    A function that takes `**options` is given all those of the first declaration.
+    """
+    declared = {each.name: each for kind in declarations for each in fields(kind) if each.metadata}
 
     def add_help(function: Function) -> Function:
         before, heading, rest = (inspect.getdoc(function) or "").partition("\nArgs:")
         described, gap, after = rest.partition("\n\n")
-        for name in inspect.signature(function).parameters:
-            if name in helps and f"\n    {name}:" not in described:
-                described += "\n" + textwrap.fill(f"    {name}: {helps[name]}", 116, subsequent_indent=" " * 8)
+        names = [*inspect.signature(function).parameters]
+        for name in dict.fromkeys(names + [each.name for each in fields(declarations[0]) if "options" in names]):
+            if (each := declared.get(name)) and f"\n    {name}:" not in described:
+                text = each.metadata["help"] + ("" if each.default is None else f" Default: {each.default!r}.")
+                described += "\n" + textwrap.fill(f"    {name}: {text}", 116, subsequent_indent=" " * 8)
         function.__doc__ = before + (heading or "\n\nArgs:") + described + gap + after
         return function
 

@@ -12,8 +12,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import cellgaps as cg
 from cellgaps import _native
-from cellgaps.sclrtc.blocks import Blocks, complete_cells
-from cellgaps.sclrtc.run import Run
+from cellgaps.jobs.imputing import ImputeJob
+from cellgaps.running.execution import Execution
+from cellgaps.sclrtc.rows import RowBuffer, complete_cells
 
 PRESETS = ["default", "paper", "denoise"]
 
@@ -33,7 +34,7 @@ def test_a_drawn_seed_repeats_the_run(data, same):
 def test_pickled_parts_give_the_bits_of_the_whole(data, same, cuts):
     data.X = sp.csr_matrix(data.X.multiply(np.arange(300)[:, None] != 1), dtype=np.float32)
     options = {"seed": 0, "batch_key": np.arange(300) < 10}
-    problem, blocks = Run(data, **options).problem(), Blocks()
+    problem, blocks = ImputeJob(Execution(seed=0), data, **options).problem(), RowBuffer()
     for start, stop in pairwise(cuts):
         blocks.append(complete_cells(pickle.loads(pickle.dumps(problem.part(start, stop))), _native.Job(2, int)))
     assert same(blocks.joined().to_matrix(400), cg.impute(data, **options).matrix)

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 import cellgaps as cg
 from cellgaps import _native
-from cellgaps.io.inputs import to_native
+from cellgaps.data.sparse import to_native
 from cellgaps.sclrtc import approximate, neighbors
 from cellgaps.sclrtc.settings import PRESETS
 from reference import sclrtc as reference

@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 import cellgaps as cg
-from cellgaps.sclrtc.run import Run
+from cellgaps.jobs.imputing import ImputeJob
+from cellgaps.running.execution import Execution
 from reference import sclrtc as reference
 
 
@@ -35,7 +36,7 @@ def test_the_paper_preset_matches_the_slow_version(data, options):
 
 @pytest.mark.parametrize("preset", ["default", "denoise"])
 def test_the_other_presets_match_the_slow_version(data, preset):
-    problem = Run(data, preset=preset, seed=0).problem()
+    problem = ImputeJob(Execution(seed=0), data, preset=preset, seed=0).problem()
     counts, found = data.X.toarray().astype(float), cg.impute(data, preset=preset, seed=0, tolerance=1e-3).matrix
     for cell in (0, 150):
         expected = reference.default(counts, problem.members, problem.weights, cell, problem.settings)

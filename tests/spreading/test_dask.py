@@ -15,7 +15,7 @@ import pytest
 import cellgaps as cg
 from cellgaps.cli import cluster, main
 from cellgaps.cogaps import chains
-from cellgaps.sclrtc.blocks import Blocks
+from cellgaps.sclrtc.rows import RowBuffer
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -94,7 +94,7 @@ def test_killing_a_worker_mid_run_changes_no_bit(client, counts, short_legs, mon
 
 def test_killing_a_worker_changes_no_imputed_bit(client, counts, small_blocks, monkeypatch, assert_same_imputation):
     client.wait_for_workers(2)
-    victims, append = [min(client.run(os.getpid).values())], Blocks.append
+    victims, append = [min(client.run(os.getpid).values())], RowBuffer.append
     assert victims[0] in [child.pid for child in psutil.Process().children()]
 
     def kill_at_the_first_block(*arguments):
@@ -102,7 +102,7 @@ def test_killing_a_worker_changes_no_imputed_bit(client, counts, small_blocks, m
             os.kill(victims.pop(), signal.SIGKILL)
         append(*arguments)
 
-    monkeypatch.setattr(Blocks, "append", kill_at_the_first_block)
+    monkeypatch.setattr(RowBuffer, "append", kill_at_the_first_block)
     assert_same_imputation(cg.impute(counts, seed=0, executor=client), cg.impute(counts, seed=0))
 
 

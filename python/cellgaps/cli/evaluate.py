@@ -7,9 +7,9 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cellgaps
-from cellgaps.cli.arguments import add_input, add_running, given, read_input, running_options
+from cellgaps.cli.arguments import add_input, add_options, add_running, chosen, given, job_of, read_input
 from cellgaps.errors import InputError
+from cellgaps.evaluation.settings import EvaluateOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,31 +18,29 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     parser.add_argument("-o", "--output", type=Path, help="also write the table, as .csv, .tsv or .parquet")
-    parser.add_argument("--labels", metavar="COLUMN", help="cell types: a column of obs, a table, or FILE:COLUMN")
-    parser.add_argument("--time", metavar="COLUMN", help="collection times, given in the same ways")
-    parser.add_argument("--truth", metavar="LAYER", help="the true values, if known: a layer or a file")
     parser.add_argument(
         "--imputer",
         action="append",
         help="a preset (default, paper, denoise), or your own function as FILE.py:NAME or MODULE:NAME; may be repeated",
     )
     parser.add_argument("--scale", choices=["auto", "linear", "log"], help="what the input is (default: auto)")
-    parser.add_argument("--repeats", type=int, help="rounds of masking (default: 1)")
-    parser.add_argument("--max-cells", type=int, help="evaluate on a random sample of this many cells")
+    add_options(parser, EvaluateOptions)
     add_running(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from cellgaps.evaluation.evaluate import evaluate
     from cellgaps.io.tables.write import check_table_output, write_table
 
     if arguments.output:
         named = [text for text in (arguments.labels, arguments.time, arguments.truth) if text]
         files = (Path(name).expanduser() for text in named for name in (text, text.rpartition(":")[0]) if name)
         check_table_output(arguments.output, arguments.input, *files)
-    options = given(arguments, "labels", "time", "truth", "scale", "repeats", "max_cells") | running_options(arguments)
+    options = chosen(arguments, EvaluateOptions) | given(arguments, "scale")
     if arguments.imputer:
         options["imputers"] = [_function(text) if ":" in text else text for text in arguments.imputer]
-    table = cellgaps.evaluate(read_input(arguments), **options)
+    with job_of(arguments) as running:
+        table = evaluate(read_input(arguments), **options, **running)
     print(_as_text(table))
     if arguments.output:
         write_table(table, arguments.output)

@@ -14,25 +14,27 @@ import numpy as np
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, named, timed
 from cellgaps.evaluation.plan import Known, plan
+from cellgaps.evaluation.settings import FEWEST_CELLS, FEWEST_GENES, EvaluateOptions
 from cellgaps.evaluation.verdict import verdict
-from cellgaps.io.inputs import Data, Matrix, as_expression
+from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import generator, sample
 from cellgaps.metrics.matrices import is_logged
 from cellgaps.metrics.smoothing import averaged
-from cellgaps.options import resolve_seed, resolve_threads, whole_number
-from cellgaps.running.progress import progress_bar
+from cellgaps.options import RunOptions, documented
+from cellgaps.running.execution import Execution
 
-FEWEST_CELLS, FEWEST_GENES = 20, 10
 FEWEST_ONES = 0.25
 """Ones were 38% to 70% of the non-zeros in four UMI datasets, and about 15% in two of reads."""
 
 Scores = dict[str, float]
 
 
+@documented(EvaluateOptions, RunOptions)
 def evaluate(
     data: Data,
     imputers: Imputers = "default",
@@ -42,7 +44,7 @@ def evaluate(
     truth: Any = None,
     layer: str | None = None,
     scale: str = "auto",
-    repeats: int = 1,
+    repeats: int = EvaluateOptions.repeats,
     max_cells: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
@@ -54,23 +56,18 @@ def evaluate(
         imputers: A preset of `impute`, a function, a list of those, or a dict from names to presets, functions or dicts
             of `impute`'s options. A function takes a SciPy CSR matrix of cells x genes, and returns values of the same
             shape and scale. Each imputer is run up to `repeats` + 3 times.
-        labels: Cell types, for the tests of clustering and of true zeros: a column of `obs`, a table or a list.
-        time: Collection times or ordered stages, given in the same ways, for the test of pseudotime.
-        truth: The true values, if they are known: a layer's name or a matrix.
-        repeats: How many times 5% of the non-zeros are hidden.
-        max_cells: Evaluate on a random sample of this many cells.
 
     Returns:
         A row for each `imputer`, with its scores, the `seconds` of all its runs, the `seed` and a `verdict` in words.
     """
-    choices, seed, threads = named(imputers), resolve_seed(seed), resolve_threads(threads)
-    whole_number("repeats", repeats, 1, 100)
-    limit = 2**62 if max_cells is None else whole_number("max_cells", max_cells, FEWEST_CELLS, 2**62)
+    choices, asked, execution = named(imputers), EvaluateOptions.of(locals()), Execution.of(locals())
+    seed, threads = execution.seed, execution.threads
     expression = as_expression(data, layer=layer)
     matrix, obs = expression.matrix, expression.annotations.obs
     if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
         raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
-    logged, cells = is_logged(expression, scale), sample(matrix.shape[0], limit, generator(seed))
+    logged = is_logged(expression, scale)
+    cells = sample(matrix.shape[0], asked.max_cells or matrix.shape[0], generator(seed))
     known = Known(expression, logged, labels, time, truth, cells)
     if len(cells) < matrix.shape[0]:
         matrix, obs = matrix[cells], obs.iloc[cells]
@@ -83,7 +80,7 @@ def evaluate(
     seconds = dict.fromkeys(scores, 0.0)
     results: dict[str, Matrix] = {}
     preparations, libraries = plan(matrix, logged, known, repeats, seed), _numerical_libraries()
-    with progress_bar(progress, "evaluating", len(preparations) * len(choices), "run") as advance:
+    with execution.bar("evaluating", len(preparations) * len(choices), "run") as advance:
         for prepare in preparations:
             trial = prepare()
             for order, (name, choice) in enumerate(choices.items()):

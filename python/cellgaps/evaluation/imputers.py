@@ -7,19 +7,20 @@ from typing import Any, TypeAlias
 
 import anndata
 
-import cellgaps
+from cellgaps.data.expression import Expression
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Expression, Matrix
+from cellgaps.jobs.impute import impute
 from cellgaps.metrics.trials import Imputer, apply
 from cellgaps.options import one_of
-from cellgaps.sclrtc.settings import PRESETS, Settings, resolve_settings
+from cellgaps.sclrtc.settings import PRESETS, ImputeOptions, Settings, resolve_settings
 
 Choice: TypeAlias = str | Mapping[str, Any] | Imputer
 Imputers: TypeAlias = str | Imputer | Sequence[str | Imputer] | Mapping[str, Choice]
 
 UNTOUCHED, AVERAGE = "no imputation", "neighbour average"
 SETTINGS = [field.name for field in fields(Settings)]
-OPTIONS = ("preset", "batch_key", "genes", *SETTINGS)
+OPTIONS = [field.name for field in fields(ImputeOptions)] + SETTINGS
 
 
 def named(imputers: Imputers) -> dict[str, Choice]:
@@ -65,7 +66,7 @@ def timed(
             result = choice(given)
         else:
             options = {"preset": choice} if isinstance(choice, str) else choice
-            result = cellgaps.impute(Expression(given, annotations), **common, **options).matrix
+            result = impute(Expression(given, annotations), **common, **options).matrix
         seconds = time.perf_counter() - start
         return result
 

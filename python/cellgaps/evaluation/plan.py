@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cellgaps.data.expression import Expression
 from cellgaps.data.names import some
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Expression, Matrix
 from cellgaps.io.side.labels import cell_values
 from cellgaps.metrics.checks import Codes, generator, label_codes, stage_numbers
 from cellgaps.metrics.clustering import kmeans_scores

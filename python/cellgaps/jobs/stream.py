@@ -12,6 +12,7 @@ import polars as pl
 
 from cellgaps.io.atomic import atomic_output
 from cellgaps.io.storable import append_rows
+from cellgaps.jobs.imputing import ImputeJob
 from cellgaps.results.imputation import (
     CELL_COLUMNS,
     KEY,
@@ -21,25 +22,24 @@ from cellgaps.results.imputation import (
     record_cells,
     save_annotated,
 )
-from cellgaps.sclrtc.blocks import Block, Blocks
-from cellgaps.sclrtc.run import Run
+from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 
 BUFFER_BYTES = 2**25
 CHUNK = 2**18
 
 
-def stream(run: Run, path: Path) -> pl.DataFrame:
+def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
     """Writes what `Imputation.save` would, and returns the table of cells."""
-    data = run.expression.to_anndata(layers=True)
+    data = job.expression.to_anndata(layers=True)
     data.layers.pop(f"{KEY}_filled", None)
-    drop_stale_log_note(data, run.options["scale"])
+    drop_stale_log_note(data, job.options["scale"])
     blank = cell_table(data.obs_names, *np.zeros((len(CELL_COLUMNS), data.n_obs), np.int64))
-    record_cells(data, KEY, blank, run.options)
+    record_cells(data, KEY, blank, job.options)
     with atomic_output(path) as draft:
         save_annotated(data, draft)
         with _reopened(draft) as root:
             writer = _Writer(root, data.n_vars)
-            cells = run.impute(writer.append)
+            cells = job.impute(writer.append)
             writer.flush()
             for name in CELL_COLUMNS:
                 root["obs"][f"{KEY}_{name}"][:] = cells[name].to_numpy()
@@ -61,9 +61,9 @@ def _reopened(path: Path) -> Iterator[Any]:
 
 class _Writer:
     def __init__(self, root: Any, n_genes: int) -> None:
-        self._root, self._n_genes, self._waiting = root, n_genes, Blocks()
+        self._root, self._n_genes, self._waiting = root, n_genes, RowBuffer()
 
-    def append(self, block: Block) -> None:
+    def append(self, block: ImputedRows) -> None:
         self._waiting.append(block)
         if self._waiting.n_bytes >= BUFFER_BYTES:
             self.flush()
@@ -71,7 +71,7 @@ class _Writer:
     def flush(self) -> None:
         if not self._waiting.n_bytes:
             return
-        block, self._waiting = self._waiting.joined(), Blocks()
+        block, self._waiting = self._waiting.joined(), RowBuffer()
         matrix = block.to_matrix(self._n_genes)
         filled = filled_matrix(matrix, block.filled, block.marked(block.filled))
         append_rows(self._root, "X", matrix, CHUNK)

@@ -7,8 +7,9 @@ import numpy.typing as npt
 import polars as pl
 from scipy.special import chdtrc, xlogy
 
+from cellgaps.data.expression import Expression
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Expression, Matrix
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.checks import Codes, Floats, label_codes
 from cellgaps.metrics.matrices import estimate_of, is_logged, log_normalized, membership, with_values

@@ -6,8 +6,8 @@ import anndata
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.data.sparse import Matrix
 from cellgaps.extras import require
-from cellgaps.io.inputs import Matrix
 from cellgaps.metrics.checks import Floats, coordinates, generator, random_state, sample
 from cellgaps.metrics.matrices import estimate_of, gene_variances, is_logged, log_normalized, top
 from cellgaps.options import number, whole_number

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from cellgaps.data.sparse import to_csr
+from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.files import is_path
-from cellgaps.io.inputs import Matrix
 from cellgaps.metrics.checks import finite, generator, same_length, sample
 from cellgaps.metrics.matrices import BLOCK_ENTRIES, above_diagonal, any_matrix, column_correlations, row_slices
 from cellgaps.options import one_of, whole_number

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Data, Matrix, as_expression
+from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import Codes
 from cellgaps.metrics.differential import groups_of

@@ -1,23 +1,32 @@
 """The few things that the metrics do to sparse expression, none of which makes it dense as a whole."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
 from cellgaps.data.annotated import annotations_of, matrix_of
+from cellgaps.data.expression import Expression
 from cellgaps.data.names import positions
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading_any
-from cellgaps.io.inputs import Expression, Matrix
 from cellgaps.io.read import as_anndata
 from cellgaps.metrics.checks import Codes, Floats
-from cellgaps.results.imputation import Imputation
 from cellgaps.sclrtc.scale import log_base
 
 BLOCK_ENTRIES = 2**20
+
+
+@runtime_checkable
+class Imputed(Protocol):
+    """What the metrics need of an `Imputation`, which lies in a later layer."""
+
+    matrix: Matrix
+
+    def to_anndata(self, *, copy: bool) -> Any: ...
 
 
 def is_logged(expression: Expression, scale: Any) -> bool:
@@ -45,7 +54,7 @@ def any_matrix(values: Any, name: str, like: Expression | None = None) -> Expres
 
 def _unchecked(values: Any) -> Expression:
     with reading_any(values) as source:
-        annotated = values.to_anndata(copy=False) if isinstance(values, Imputation) else as_anndata(source or values)
+        annotated = values.to_anndata(copy=False) if isinstance(values, Imputed) else as_anndata(source or values)
     return Expression(matrix_of(annotated, None), annotations_of(annotated, None))
 
 

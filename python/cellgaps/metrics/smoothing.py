@@ -6,8 +6,8 @@ from concurrent.futures import Executor
 import numpy as np
 import scipy.sparse as sp
 
-from cellgaps.data.sparse import stacked, to_csr
-from cellgaps.io.inputs import Data, Matrix, as_expression
+from cellgaps.data.sparse import Matrix, stacked, to_csr
+from cellgaps.io.inputs import Data, as_expression
 from cellgaps.metrics.checks import Codes, Floats, generator
 from cellgaps.metrics.embedding import components_of
 from cellgaps.metrics.matrices import divided, is_logged, row_slices, size_factors

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from cellgaps.data.sparse import is_whole
+from cellgaps.data.sparse import Matrix, is_whole
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Data, Matrix, as_expression
+from cellgaps.io.inputs import Data, as_expression
 from cellgaps.metrics.checks import Floats, generator
 from cellgaps.metrics.fidelity import pcc, sse
 from cellgaps.metrics.matrices import (

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Matrix
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.matrices import estimate_of, is_logged
 

@@ -14,9 +14,9 @@ import scipy.sparse as sp
 
 from cellgaps.data.annotated import fresh_copy, matrix_of
 from cellgaps.data.names import Names
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, suffix_of
-from cellgaps.io.inputs import Matrix
 from cellgaps.io.write import check_write, write
 from cellgaps.results.codec import save_result
 

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
-from cellgaps.io.inputs import Matrix, to_native
+from cellgaps.data.sparse import Matrix, to_native
 from cellgaps.running.progress import Advance
 from cellgaps.sclrtc.settings import Settings
 

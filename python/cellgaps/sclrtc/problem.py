@@ -8,7 +8,7 @@ import numpy.typing as npt
 import scipy.sparse as sp
 
 from cellgaps import _native
-from cellgaps.io.inputs import Matrix, NativeCsr, to_native
+from cellgaps.data.sparse import Matrix, NativeCsr, to_native
 from cellgaps.running.progress import Advance
 from cellgaps.sclrtc.neighbors import Floats, Members, find_members
 from cellgaps.sclrtc.settings import Settings
@@ -68,17 +68,17 @@ def split_batches(matrix: Matrix, codes: npt.NDArray[np.intp]) -> list[Batch]:
 
 
 def to_logged(
-    measured: NativeCsr, batches: list[Batch], log_base: float | None, settings: Settings, threads: int
+    measured: NativeCsr, batches: list[Batch], log_base: float | None, settings: Settings, job: _native.Job
 ) -> tuple[Matrix, Floats, Floats]:
     """ln(1 + x / size) for every entry, then each cell's detection limit and size. No batch depends on another."""
-    job, n_cells = _native.Job(threads, lambda _: None), len(measured.offsets) - 1
+    n_cells = len(measured.offsets) - 1
     sizes = np.ones(n_cells, np.float32)
     if settings.neighbors == "components":
         totals = _native.cell_totals(job, measured, log_base)
         for cells in batches:
             sizes[cells] = np.clip(totals[cells] / max(np.median(totals[cells]), 1e-45), 1e-6, 1e6)
     values, limits = _native.to_logged(job, measured, log_base, sizes)
-    if settings.replace_observed:  # one limit for all, lest the depth of sequencing show in an embedding
+    if settings.replace_observed:  # One limit for all keeps the depth of sequencing out of an embedding.
         for cells in batches:
             limits[cells] = np.median(limits[cells])
     if settings.neighbors == "correlation":

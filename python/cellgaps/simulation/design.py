@@ -1,76 +1,82 @@
-"""The options of a simulation, checked."""
+"""The options of a simulation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
-
 from cellgaps.errors import InputError
-from cellgaps.options import number, whole_number
+from cellgaps.options import Kind, Options, number, option, real, whole, whole_number
 
-MAX_CELLS = 100_000_000
-MAX_GENES = 1_000_000
 MAX_GROUPS = 1_000
 DEFAULT_GROUPS = 3
 DEFAULT_DROPOUT = 0.3
 DEFAULT_COUNTS_PER_GENE = 5
 
 PerGroup = float | Sequence[float]
+NUMBERS = {"type": float, "nargs": "+", "metavar": "X"}
 
-RANGES = {
-    "library_size": (1, 1e8),
-    "library_scale": (0, 2),
-    "mean_shape": (0.05, 100),
-    "outlier_probability": (0, 1),
-    "outlier_location": (0, 10),
-    "outlier_scale": (0, 3),
-    "bcv": (0, 5),
-    "bcv_df": (5, 1e6),
-    "nonlinear_probability": (0, 1),
-    "dropout": (0, 0.999),
-    "zeros": (0, 0.999),
-    "dropout_shape": (-10, -0.1),
-}
-PER_GROUP_RANGES = {"de_probability": (0, 1), "de_down": (0, 1), "de_location": (0, 10), "de_scale": (0, 3)}
+
+def _each(low: float, high: float) -> Kind:
+    """One number, or one for each group."""
+
+    def check(name: str, value: Any) -> PerGroup:
+        is_list = isinstance(value, Collection)
+        return [number(name, each, low, high) for each in value] if is_list else number(name, value, low, high)
+
+    return Kind(check, NUMBERS)
+
+
+def _count_or_shares(name: str, value: Any) -> PerGroup:
+    if not isinstance(value, Collection):
+        return whole_number(name, value, 1, MAX_GROUPS)
+    shares = [number(f"each share in {name}", share, 1e-9, 1) for share in value]
+    if abs(sum(shares) - 1) > 0.011:
+        raise InputError(f"the shares in {name} must add up to 1, not {sum(shares):g}")
+    return shares
 
 
 @dataclass(frozen=True)
-class Design:
-    """What to simulate. `cellgaps.simulate` describes each field."""
+class Design(Options):
+    """What to simulate. Each of the four `de` options takes one number, or one for each group."""
 
-    n_cells: int
-    n_genes: int
-    groups: int | Sequence[float] | None = None
-    paths: bool | Sequence[int] = False
-    n_patterns: int | None = None
-    library_size: float | None = None
-    library_scale: float = 0.2
-    mean_shape: float = 0.6
-    outlier_probability: float = 0.05
-    outlier_location: float = 4.0
-    outlier_scale: float = 0.5
-    de_probability: PerGroup = 0.15
-    de_down: PerGroup = 0.5
-    de_location: PerGroup = 2.0
-    de_scale: PerGroup = 0.7
-    nonlinear_probability: float | None = None
-    bcv: float = 0.1
-    bcv_df: float = 60
-    dropout: float | None = None
-    zeros: float | None = None
-    dropout_shape: float = -1.0
+    n_cells: int = option(500, whole(1, 100_000_000), "The number of cells.", flags=("--cells",))
+    n_genes: int = option(1000, whole(1, 1_000_000), "The number of genes.", flags=("--genes",))
+    groups: Any = option(
+        None, Kind(_count_or_shares, NUMBERS), f"The number of equal groups ({DEFAULT_GROUPS}), or each one's share."
+    )
+    paths: Any = option(
+        False,
+        Kind(flag={"type": int, "nargs": "*", "metavar": "PARENT"}),
+        "Makes each group a continuous path that starts where the one before it ends. A list names each path's parent "
+        "instead, with 0 for the origin: 0, 1, 1 is a trunk and two branches.",
+    )
+    n_patterns: int | None = option(
+        None, whole(1, MAX_GROUPS), "Plants this many programmes in place of groups.", flags=("--patterns",)
+    )
+    library_size: float | None = option(
+        None, real(1, 1e8), f"The median true total of a cell. By default, {DEFAULT_COUNTS_PER_GENE} for each gene."
+    )
+    library_scale: float = option(0.2, real(0, 2), "The SD of the logarithm of a cell's total.")
+    mean_shape: float = option(0.6, real(0.05, 100), "The shape of the gamma distribution of gene means.")
+    outlier_probability: float = option(0.05, real(0, 1), "The chance that a gene is highly expressed.")
+    outlier_location: float = option(4.0, real(0, 10), "The mean log factor of such a gene.")
+    outlier_scale: float = option(0.5, real(0, 3), "The SD of that log factor.")
+    de_probability: PerGroup = option(0.15, _each(0, 1), "The chance that a gene is changed in a group.")
+    de_down: PerGroup = option(0.5, _each(0, 1), "The chance that a change is downwards.")
+    de_location: PerGroup = option(2.0, _each(0, 10), "The mean log factor of a change.")
+    de_scale: PerGroup = option(0.7, _each(0, 3), "The SD of that log factor.")
+    nonlinear_probability: float | None = option(None, real(0, 1), "The chance that a gene wanders on a path (0.1).")
+    bcv: float = option(0.1, real(0, 5), "The common biological coefficient of variation.")
+    bcv_df: float = option(60, real(5, 1e6), "The degrees of freedom of its spread.")
+    dropout: float | None = option(None, real(0, 0.999), f"The share of true non-zeros lost ({DEFAULT_DROPOUT}).")
+    zeros: float | None = option(None, real(0, 0.999), "In place of `dropout`, the share of zeros to end with.")
+    dropout_shape: float = option(-1.0, real(-10, -0.1), "The slope of the logistic dropout curve on the log mean.")
 
     def __post_init__(self) -> None:
-        whole_number("n_cells", self.n_cells, 1, MAX_CELLS)
-        whole_number("n_genes", self.n_genes, 1, MAX_GENES)
-        for name, (low, high) in RANGES.items():
-            if getattr(self, name) is not None:
-                number(name, getattr(self, name), low, high)
-        for name in PER_GROUP_RANGES:
-            self.per_group(name)
+        super().__post_init__()
+        for name in ("de_probability", "de_down", "de_location", "de_scale"):
+            if isinstance(values := getattr(self, name), list) and len(values) != (count := len(self.shares)):
+                raise InputError(f"{name} must be one number, or one for each of the {count} groups, not {len(values)}")
         if self.dropout is not None and self.zeros is not None:
             raise InputError("give dropout or zeros, not both")
         if self.n_patterns is not None and (self.groups is not None or self.parents):
@@ -79,41 +85,27 @@ class Design:
             raise InputError("nonlinear_probability applies only to paths")
 
     @property
-    def shares(self) -> npt.NDArray[np.float64]:
+    def shares(self) -> list[float]:
         """The share of the cells in each group, on each path, or led by each programme."""
-        name, groups = ("groups", self.groups) if self.n_patterns is None else ("n_patterns", self.n_patterns)
-        if groups is None:
-            groups = np.size(self.paths) if np.ndim(self.paths) else DEFAULT_GROUPS
-        if name == "n_patterns" or isinstance(groups, Integral) or not np.ndim(groups):
-            count = whole_number(name, groups, 1, MAX_GROUPS)
-            return np.full(count, 1 / count)
-        shares = np.array([number("each share in groups", share, 1e-9, 1) for share in np.asarray(groups).tolist()])
-        if not np.isclose(shares.sum(), 1, atol=0.011):
-            raise InputError(f"the shares in groups must add up to 1, not {shares.sum():g}")
-        return np.asarray(shares / shares.sum())
+        n_paths = len(self.paths) if isinstance(self.paths, Collection) else None
+        groups = self.n_patterns or self.groups or n_paths or DEFAULT_GROUPS
+        return [1 / groups] * groups if isinstance(groups, int) else [share / sum(groups) for share in groups]
 
     @property
     def parents(self) -> list[int]:
-        """For each path, the one from whose end it starts (0: the origin). Empty without paths."""
+        """For each path, the one from whose end it starts, or 0 for the origin. It is empty without paths."""
         count = len(self.shares)
         if isinstance(self.paths, bool):
             return list(range(count)) if self.paths else []
-        if np.ndim(self.paths) != 1 or len(self.paths) != count:
+        if not isinstance(self.paths, Collection) or len(self.paths) != count:
             raise InputError(f"paths must be True, or name a parent for each of the {count} groups")
         return [whole_number(f"the parent of path {i + 1}", parent, 0, i) for i, parent in enumerate(self.paths)]
 
     @property
     def bytes_besides_counts(self) -> int:
-        """Roughly: names and columns, each cell's use of programmes, and the profiles of groups or paths."""
+        """An estimate for the names and columns, each cell's use of programmes, and the profiles of groups or paths."""
         per_gene = len(self.shares) * (300 if self.parents else 50)
         return self.n_cells * (200 + 28 * (self.n_patterns or 0)) + self.n_genes * (200 + per_gene)
-
-    def per_group(self, name: str) -> npt.NDArray[np.float64]:
-        given, count = getattr(self, name), len(self.shares)
-        values = list(given) if np.ndim(given) else [given] * count
-        if len(values) != count:
-            raise InputError(f"{name} must be one number, or one for each of the {count} groups, not {len(values)}")
-        return np.array([number(name, value, *PER_GROUP_RANGES[name]) for value in values])
 
 
 def checked_design(n_cells: int, n_genes: int, options: Mapping[str, Any]) -> Design:

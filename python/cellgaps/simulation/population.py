@@ -102,9 +102,8 @@ def _gene_means(design: Design, rng: np.random.Generator) -> Floats:
 
 def _de_factors(design: Design, rng: np.random.Generator) -> Floats:
     """Groups x genes: 1 for most genes, and a log-normal factor, up or down, for the rest."""
-    chance, down, location, scale = (
-        design.per_group(name)[:, None] for name in ("de_probability", "de_down", "de_location", "de_scale")
-    )
-    shape = (len(chance), design.n_genes)
+    per_group = design.de_probability, design.de_down, design.de_location, design.de_scale
+    chance, down, location, scale = (np.reshape(each, (-1, 1)) for each in per_group)
+    shape = (len(design.shares), design.n_genes)
     chosen, signs = rng.random(shape) < chance, np.where(rng.random(shape) < down, -1, 1)
     return np.asarray(np.exp(chosen * signs * np.abs(rng.normal(location, scale, shape))))

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.simulation.design import DEFAULT_DROPOUT
 from cellgaps.simulation.population import Population
-
-if TYPE_CHECKING:
-    from cellgaps.io.inputs import Matrix
 
 BLOCK_ENTRIES = 2**19
 CALIBRATION_ENTRIES = 2**18
@@ -22,8 +20,8 @@ CALIBRATION_ENTRIES = 2**18
 Floats = npt.NDArray[np.float32]
 
 
-class Block(NamedTuple):
-    observed: "Matrix"
+class Counts(NamedTuple):
+    observed: Matrix
     truth: "Matrix | None"
 
 
@@ -34,7 +32,7 @@ class Sequencer:
         self.population, self.design, self.seed = population, population.design, seed
         self.midpoint = self._calibrate()
 
-    def blocks(self, threads: int, truth: bool) -> Iterator[Block]:
+    def blocks(self, threads: int, truth: bool) -> Iterator[Counts]:
         rows = max(1, BLOCK_ENTRIES // self.design.n_genes)
         slices = [slice(start, start + rows) for start in range(0, self.design.n_cells, rows)]
         ahead = 4 * threads  # bounds the memory when the consumer is slower
@@ -53,7 +51,7 @@ class Sequencer:
         logit = float(self.design.dropout_shape) * (np.log(np.maximum(rates, np.float32(1e-30))) - midpoint)
         return np.asarray(0.5 + 0.5 * np.tanh(logit / 2))
 
-    def _block(self, cells: slice, truth: bool) -> Block:
+    def _block(self, cells: slice, truth: bool) -> Counts:
         rng = np.random.default_rng([self.seed, 2, cells.start])
         shape, scale = self._gammas(cells)
         # Gamma and Poisson draws are slow, so zeros get none. Let molecules arrive over a unit of time: the first comes
@@ -69,7 +67,7 @@ class Sequencer:
         counts[kept] += rng.poisson(later[kept])
         if truth:  # drawn last, so that the observed counts are the same without it
             counts[dropped] += rng.poisson(later[dropped])
-        return Block(_sparse(seen[kept], counts[kept], size), _sparse(seen, counts, size) if truth else None)
+        return Counts(_sparse(seen[kept], counts[kept], size), _sparse(seen, counts, size) if truth else None)
 
     def _calibrate(self) -> float:
         """The midpoint of the logistic dropout curve that loses the share of entries asked for."""
@@ -95,7 +93,7 @@ class Sequencer:
         return low
 
 
-def _sparse(positions: npt.NDArray[np.intp], values: Floats, shape: tuple[int, int]) -> "Matrix":
+def _sparse(positions: npt.NDArray[np.intp], values: Floats, shape: tuple[int, int]) -> Matrix:
     rows, columns = shape
     offsets = np.searchsorted(positions, np.arange(rows + 1) * columns).astype(np.int32)
     return sp.csr_matrix((values, positions.astype(np.int32) % columns, offsets), shape=(rows, columns))

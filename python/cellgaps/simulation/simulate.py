@@ -14,20 +14,21 @@ from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
 from cellgaps.io.storable import append_rows
 from cellgaps.memory import require_memory
-from cellgaps.options import resolve_seed, resolve_threads
-from cellgaps.running.progress import progress_bar
+from cellgaps.options import RunOptions, documented
+from cellgaps.running.execution import Execution
 from cellgaps.simulation.design import Design, checked_design
 from cellgaps.simulation.population import Population
-from cellgaps.simulation.sequencer import Block, Sequencer
+from cellgaps.simulation.sequencer import Counts, Sequencer
 
 BYTES_PER_COUNT = 16
 """A value and its column, in its block and again in the whole."""
 CHUNK = 2**15
 
 
+@documented(Design, RunOptions)
 def simulate(
-    n_cells: int = 500,
-    n_genes: int = 1000,
+    n_cells: int = Design.n_cells,
+    n_genes: int = Design.n_genes,
     *,
     truth: bool = True,
     seed: int | None = None,
@@ -38,22 +39,6 @@ def simulate(
     """Simulates counts with dropouts, by the Splatter model.
 
     Args:
-        groups: The number of equal groups of cells (3), or each group's share.
-        paths: True makes each group a continuous path that starts where the one before it ends. A list names each
-            path's parent, with 0 for the origin: `[0, 1, 1]` is a trunk and two branches.
-        n_patterns: Plants this many programmes in place of groups. Each cell is a mixture, led by one of them.
-        library_size, library_scale: The median true total of a cell (5 x `n_genes`), and the SD of its logarithm (0.2).
-        mean_shape: The shape of the gamma distribution of gene means (0.6).
-        outlier_probability, outlier_location, outlier_scale: The chance that a gene is highly expressed (0.05), and
-            the mean (4) and SD (0.5) of its log factor.
-        de_probability, de_down, de_location, de_scale: The chance that a gene is changed in a group (0.15), that a
-            change is downwards (0.5), and the mean (2) and SD (0.7) of its log factor. Each is one number, or one for
-            each group.
-        nonlinear_probability: The chance that a gene wanders along a path (0.1).
-        bcv, bcv_df: The common biological coefficient of variation (0.1), and the degrees of freedom of its
-            spread (60).
-        dropout, zeros: Either the share of the true non-zeros that drop out (0.3), or the share of zeros to end with.
-        dropout_shape: The slope of the logistic dropout curve against the log mean (-1).
         truth: False leaves out the counts before dropout, to save memory.
 
     Returns:
@@ -65,7 +50,7 @@ def simulate(
     >>> data.shape, int((data.obs["label"] == "group1").sum())
     ((100, 200), 30)
     """
-    data, blocks = _start(checked_design(n_cells, n_genes, options), truth, seed, threads, progress)
+    data, blocks = _start(checked_design(n_cells, n_genes, options), truth, Execution.of(locals()))
     first = next(blocks)
     per_cell = sum(matrix.nnz / matrix.shape[0] for matrix in first if matrix is not None)
     require_memory(BYTES_PER_COUNT * per_cell * n_cells, "simulating in memory (simulate_to_file needs little)")
@@ -77,21 +62,14 @@ def simulate(
 
 
 def simulate_to_file(
-    path: FilePath,
-    n_cells: int = 500,
-    n_genes: int = 1000,
-    *,
-    truth: bool = True,
-    seed: int | None = None,
-    threads: int | None = None,
-    progress: bool | None = None,
-    **options: Any,
+    path: FilePath, n_cells: int = Design.n_cells, n_genes: int = Design.n_genes, *, truth: bool = True, **options: Any
 ) -> None:
     """Writes what `simulate` would return to an .h5ad file, holding only a few blocks of cells in memory."""
     path = check_output(path)
     if path.suffix.lower() != ".h5ad":
         raise InputError(f"cannot write {path}: the name must end in .h5ad")
-    data, blocks = _start(checked_design(n_cells, n_genes, options), truth, seed, threads, progress)
+    execution = Execution(**{name: options.pop(name, None) for name in ("seed", "threads", "progress")})
+    data, blocks = _start(checked_design(n_cells, n_genes, options), truth, execution)
     with atomic_output(path) as draft:
         data.write_h5ad(draft)
         with h5py.File(draft, "r+") as file:
@@ -101,11 +79,9 @@ def simulate_to_file(
                     append_rows(file.require_group("layers"), "truth", block.truth, CHUNK)
 
 
-def _start(
-    design: Design, truth: bool, seed: int | None, threads: int | None, progress: bool | None
-) -> tuple[anndata.AnnData, Iterator[Block]]:
+def _start(design: Design, truth: bool, execution: Execution) -> tuple[anndata.AnnData, Iterator[Counts]]:
     """The annotations, and the counts to come."""
-    seed, threads = resolve_seed(seed), resolve_threads(threads)
+    seed = execution.seed
     require_memory(design.bytes_besides_counts, f"simulating {design.n_cells:,} cells x {design.n_genes:,} genes")
     population = Population(design, np.random.default_rng([seed, 0]))
     sequencer = Sequencer(population, seed)
@@ -113,9 +89,9 @@ def _start(
     options = {name: np.asarray(value).tolist() for name, value in asdict(design).items() if value is not None}
     data.uns["simulation"] = options | {"seed": seed, "dropout_midpoint": sequencer.midpoint}
 
-    def blocks() -> Iterator[Block]:
-        with progress_bar(progress, "simulating", design.n_cells, "cell") as advance:
-            for block in sequencer.blocks(threads, truth):
+    def blocks() -> Iterator[Counts]:
+        with execution.bar("simulating", design.n_cells, "cell") as advance:
+            for block in sequencer.blocks(execution.threads, truth):
                 yield block
                 advance(block.observed.shape[0])
 

@@ -136,7 +136,7 @@ fn impute_cells(job: &Bound<Job>, problem: Problem, start: usize, receive: Py<Py
     })?
 }
 
-/// Calls `receive` with the fields of `cellgaps.sclrtc.blocks.Block`.
+/// Calls `receive` with the fields of `cellgaps.sclrtc.rows.ImputedRows`.
 fn hand_over(parts: Vec<Rows>, receive: &Py<PyAny>) -> PyResult<()> {
     fn joined<'py, T: Element + Copy>(py: Python<'py>, parts: &[Rows], field: fn(&Rows) -> &[T]) -> Array<'py, T> {
         parts.iter().map(field).collect::<Vec<_>>().concat().into_pyarray(py)

@@ -7,11 +7,11 @@ import numpy.typing as npt
 import scipy.sparse as sp
 
 from cellgaps import _native
-from cellgaps.io.inputs import Matrix
+from cellgaps.data.sparse import Matrix
 from cellgaps.sclrtc.problem import Problem
 
 
-class Block(NamedTuple):
+class ImputedRows(NamedTuple):
     """Consecutive cells as sparse rows. The first three fields have a value for each cell, the rest for each entry."""
 
     lengths: npt.NDArray[np.uint32]
@@ -33,7 +33,7 @@ class Block(NamedTuple):
         counts[has_entries] = np.add.reduceat(marks, self.offsets()[:-1][has_entries], dtype=np.uint32)
         return counts
 
-    def finished(self, measured: npt.NDArray[np.floating[Any]]) -> "Block":
+    def finished(self, measured: npt.NDArray[np.floating[Any]]) -> "ImputedRows":
         """Gives the values that were left alone their `measured` precision, and drops those that became zero."""
         block = self
         if measured.dtype != np.float32:
@@ -44,31 +44,31 @@ class Block(NamedTuple):
         if (kept := block.values > 0).all():
             return block
         columns, values, filled = block.columns[kept], block.values[kept], block.filled[kept]
-        return Block(self.marked(kept), self.steps, self.converged, columns, values, filled)
+        return ImputedRows(self.marked(kept), self.steps, self.converged, columns, values, filled)
 
 
-class Blocks:
+class RowBuffer:
     """Joins blocks as they come. A bytearray grows in place, where joining at the end would double the memory."""
 
     def __init__(self) -> None:
-        self._buffers = [bytearray() for _ in Block._fields]
+        self._buffers = [bytearray() for _ in ImputedRows._fields]
         self._types: list[np.dtype[Any]] = []
 
     @property
     def n_bytes(self) -> int:
         return sum(map(len, self._buffers))
 
-    def append(self, block: Block) -> None:
+    def append(self, block: ImputedRows) -> None:
         self._types = [field.dtype for field in block]
         for buffer, field in zip(self._buffers, block, strict=True):
             buffer += field.data
 
-    def joined(self) -> Block:
-        return Block(*map(np.frombuffer, self._buffers, self._types))
+    def joined(self) -> ImputedRows:
+        return ImputedRows(*map(np.frombuffer, self._buffers, self._types))
 
 
-def complete_cells(problem: Problem, job: _native.Job) -> Block:
+def complete_cells(problem: Problem, job: _native.Job) -> ImputedRows:
     """Imputes all the cells of a problem, such as `Problem.part` gives. How cells are cut into parts changes no bit."""
-    blocks = Blocks()
-    _native.impute_cells(job, problem, 0, lambda *fields: blocks.append(Block(*fields)))
+    blocks = RowBuffer()
+    _native.impute_cells(job, problem, 0, lambda *fields: blocks.append(ImputedRows(*fields)))
     return blocks.joined()
