@@ -9,7 +9,7 @@ import cellgaps as cg
 from cellgaps.cli import COMMANDS, build_parser
 
 PAGE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
-INTERNAL = {"from_native", "record"}
+INTERNAL = {"record"}
 
 
 def section(heading):

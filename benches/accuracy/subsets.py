@@ -9,13 +9,13 @@ import numpy as np
 
 import cellgaps as cg
 from cellgaps.cogaps.diagnostics.modes import similarities
-from cellgaps.cogaps.subsets.split import Side
+from cellgaps.cogaps.settings import Axis
 
-SIDES: tuple[Side, ...] = ("cells", "genes")
+SIDES: tuple[Axis, ...] = ("cells", "genes")
 
 
 def compare(data: anndata.AnnData, genes: np.ndarray | None, k: int, n_subsets: int, n_iterations: int) -> None:
-    def fit(seed: int, n_subsets: int | None = None, split: Side | None = None) -> cg.Factorization:
+    def fit(seed: int, n_subsets: int | None = None, split: Axis | None = None) -> cg.Factorization:
         return cg.factorize(
             data, k, mask_var=genes, n_iterations=n_iterations, seed=seed, n_subsets=n_subsets, split=split
         )

@@ -6,14 +6,14 @@ from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
 from .io.read import read as read
 from .io.tables.write import write_table as write_table
-from .io.write import write as write
 from .jobs.factorize import factorize as factorize
 from .jobs.impute import impute as impute
 from .jobs.impute import impute_to_file as impute_to_file
 from .patterns.choice import PatternChoice as PatternChoice
 from .patterns.sweep import choose_n_patterns as choose_n_patterns
-from .results.codec import load as load
 from .results.factorization import Factorization as Factorization
+from .results.files import load as load
+from .results.files import write as write
 from .results.imputation import Imputation as Imputation
 from .simulation.simulate import simulate as simulate
 from .simulation.simulate import simulate_to_file as simulate_to_file

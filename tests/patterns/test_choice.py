@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,9 +8,9 @@ from polars.testing import assert_frame_equal
 
 import cellgaps as cg
 from cellgaps.cli import main
-from cellgaps.cogaps.problem import Problem
+from cellgaps.cogaps.models.held_out import HeldOutEntries
+from cellgaps.cogaps.models.normal import NormalProblem
 from cellgaps.patterns.choice import apply_rule
-from cellgaps.patterns.held_out import HeldOut
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -36,17 +38,20 @@ def test_planted_ranks_are_found(rank, candidates):
 @pytest.mark.parametrize("has_sigma", [False, True])
 def test_held_out_entries_are_hidden_and_nothing_else_changes(has_sigma):
     values = planted(2, 0).astype(np.float32)
-    problem, sigma = Problem(sp.csr_matrix(values)), np.maximum(0.1 * values, 0.1)
+    problem, sigma = NormalProblem(sp.csr_matrix(values)), np.maximum(0.1 * values, 0.1)
     if has_sigma:
         sigma[:, ::2], sigma[:, 1] = 2, np.inf
         problem = problem.with_uncertainty(sp.csr_matrix(sigma))
-    held_out = HeldOut.draw(problem, 0)
+    held_out = HeldOutEntries.draw(problem.matrix, 0)
     places = held_out.cells, held_out.genes
     assert len(set(zip(*places, strict=True))) == values.size // 20
     np.testing.assert_array_equal(held_out.values, values[places])
-    np.testing.assert_allclose(held_out.weights, sigma[places] ** -2 if has_sigma else 1, rtol=1e-5)
+    blank = SimpleNamespace(cell_mean=np.zeros((100, 1)), gene_mean=np.zeros((120, 1)))
+    emphasis = sigma[places].astype(float) ** -2 if has_sigma else np.ones(len(places[0]))
+    errors = emphasis * (values[places] - np.average(values[places], weights=emphasis)) ** 2
+    np.testing.assert_allclose(problem.hold_out(0).errors(blank), errors, rtol=1e-3, atol=1e-6)
 
-    hidden, weights = held_out.hidden_from(problem), np.full(values.shape, 100.0)
+    hidden, weights = problem.hold_out(0).training, np.full(values.shape, 100.0)
     entries = hidden.matrix.tocoo()
     weights[entries.row, entries.col], sigma[places] = hidden.weights, np.inf
     np.testing.assert_allclose(weights, sigma**-2, rtol=1e-5)

@@ -9,7 +9,7 @@ import cellgaps as cg
 from cellgaps.cogaps.diagnostics.mixing import effective_samples, split_r_hat
 from cellgaps.cogaps.diagnostics.modes import similarities, total_weights
 from cellgaps.cogaps.diagnostics.verdict import diagnose
-from cellgaps.cogaps.problem import Problem
+from cellgaps.cogaps.models.normal import NormalProblem
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -57,7 +57,7 @@ def test_a_long_run_is_converged(fit, counts):
 def test_a_clear_drift_counts_only_if_it_is_large(fit, counts, fall, converged, words):
     falling = fit.trace.with_columns(chi_square=1e5 - np.linspace(0, 2 * fall, len(fit.trace)))
     chain = replace(fit, trace=falling)
-    found = diagnose(chain, [chain], Problem(counts.X))
+    found = diagnose(chain, [chain], NormalProblem(counts.X))
     assert found.r_hat > 2
     assert found.converged is converged
     assert words in found.verdict

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-import cellgaps
 from cellgaps.cli.arguments import given
 
 
@@ -21,8 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from cellgaps.io.atomic import check_output
+    from cellgaps.results.factorization import Factorization
+    from cellgaps.results.files import load
 
     check_output(arguments.output, arguments.fit)
-    fit = cellgaps.load(arguments.fit, cellgaps.Factorization)
+    fit = load(arguments.fit, Factorization)
     fit.report(arguments.output, **given(arguments, "gene_sets", "method", "groups", "basis", "data", "layer"))
     print(f"{arguments.output}: {fit.diagnostics.verdict}")

@@ -3,16 +3,15 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
 from cellgaps.cogaps.posterior import Posterior
-from cellgaps.cogaps.problem import Problem
+from cellgaps.cogaps.problem import Arrays, NativeChain, Problem
 from cellgaps.cogaps.settings import Settings
-from cellgaps.io.inputs import to_native
 from cellgaps.memory import require_memory
 from cellgaps.running.checkpoint import INTERVAL_SECONDS
 from cellgaps.running.execution import Execution
@@ -22,16 +21,10 @@ from cellgaps.running.tasks import Call, Task, Workers
 
 log = logging.getLogger("cellgaps")
 
-MAX_CHAINS = 1000
-
 # A worker runs a chain in legs, and returns its state after each. So any executor can show progress, a checkpoint
 # holds unfinished chains too, and a lost worker costs one leg. A leg is long beside the time to send and set it up.
 MIN_LEG_SECONDS = 1.0
 _BYTES_PER_LEG_SECOND = 20e6
-_SNAPSHOT_FIELDS = ("snapshot_iterations", "snapshot_genes", "snapshot_cells")
-
-_Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
-"""A chain as a checkpoint holds it: its "state" while it runs, and then its result."""
 
 
 class Chain(NamedTuple):
@@ -57,8 +50,8 @@ class Runner:
         self._execution = execution
         self._checkpoint = execution.resume(job, options, lambda: {**problem.fingerprints(), **(data or {})})
         self.seed = execution.seed
-        self._kept: dict[str, _Arrays] = {}
-        self._running: tuple[str, _native.Chain] | None = None
+        self._kept: dict[str, Arrays] = {}  # Each chain has its "state" while it runs, and then its result.
+        self._running: tuple[str, NativeChain] | None = None
         for key, array in self._checkpoint.state.items():
             name, _, field = key.partition(".")
             self._kept.setdefault(name, {})[field] = array
@@ -88,9 +81,9 @@ class Runner:
         while not running.is_finished:
             running.advance(job, INTERVAL_SECONDS / 10)
             self._checkpoint.save_if_due(self._state)
-        self._keep(chain.name, result := _result(running, chain.problem, job))
+        self._keep(chain.name, result := chain.problem.finish(running, job))
         self._running = None
-        return _posterior(result, chain)
+        return chain.problem.posterior(result, chain.seed)
 
     def _tasks(self, workers: Workers, chains: Iterable[Chain], advance: Advance) -> Iterator[Task[Posterior]]:
         problem, shared = None, None
@@ -102,7 +95,7 @@ class Runner:
     def _in_legs(self, chain: Chain, shared_problem: object, advance: Advance) -> Task[Posterior]:
         if recalled := self._recall(chain, advance):
             return recalled
-        seconds = max(MIN_LEG_SECONDS, _bytes_to_run(chain.problem, chain.settings) / _BYTES_PER_LEG_SECOND)
+        seconds = max(MIN_LEG_SECONDS, chain.problem.bytes_to_run(chain.settings) / _BYTES_PER_LEG_SECOND)
         arrays, counted = self._kept.get(chain.name, {}), 0
         while not arrays or "state" in arrays:
             leg = partial(_run_leg, chain.settings, chain.seed, arrays.get("state"), seconds)
@@ -111,7 +104,7 @@ class Runner:
             counted = sweeps_done
             self._keep(chain.name, arrays)
             self._checkpoint.save_if_due(self._state)
-        return _posterior(arrays, chain)
+        return chain.problem.posterior(arrays, chain.seed)
 
     def _is_finished(self, chain: Chain) -> bool:
         return chain.name in self._kept and "state" not in self._kept[chain.name]
@@ -120,9 +113,9 @@ class Runner:
         if not self._is_finished(chain):
             return None
         advance(2 * chain.settings.n_iterations)
-        return _posterior(self._kept[chain.name], chain)
+        return chain.problem.posterior(self._kept[chain.name], chain.seed)
 
-    def _keep(self, name: str, arrays: _Arrays) -> None:
+    def _keep(self, name: str, arrays: Arrays) -> None:
         if self._checkpoint.path:
             self._kept[name] = arrays
 
@@ -139,19 +132,11 @@ def require_room_for_results(problem: Problem, settings: Settings, n_chains: int
     require_memory(n_bytes, f"keeping {n_chains:,} chains of {settings.n_patterns} patterns")
 
 
-def _bytes_to_run(problem: Problem, settings: Settings) -> int:
-    n_elements = sum(problem.matrix.shape) * settings.n_patterns
-    return problem.matrix.nnz * (16 if problem.weights is None else 24) + n_elements * (
-        82 + 4 * sum(settings.snapshots)
-    )
-
-
 def _start(
     problem: Problem, settings: Settings, seed: int, state: npt.NDArray[np.uint8] | None, job: _native.Job
-) -> _native.Chain:
-    require_memory(_bytes_to_run(problem, settings), f"factorizing with {settings.n_patterns} patterns")
-    fixed = [None if factor is None else factor.ravel() for factor in (problem.fixed_genes, problem.fixed_cells)]
-    chain = _native.Chain(job, to_native(problem.matrix), problem.weights, fixed, settings, seed)
+) -> NativeChain:
+    require_memory(problem.bytes_to_run(settings), f"factorizing with {settings.n_patterns} patterns")
+    chain = problem.start(settings, seed, job)
     if state is not None:
         chain.restore(state)
     return chain
@@ -164,37 +149,7 @@ def _run_leg(
     seconds: float,
     problem: Problem,
     job: _native.Job,
-) -> tuple[int, _Arrays]:
+) -> tuple[int, Arrays]:
     chain = _start(problem, settings, seed, state, job)
     chain.advance(job, seconds)
-    return chain.sweeps_done, _result(chain, problem, job) if chain.is_finished else {"state": chain.store()}
-
-
-def _result(chain: _native.Chain, problem: Problem, job: _native.Job) -> _Arrays:
-    """Plain arrays suit a checkpoint, and also a forked worker, in which Polars may hang."""
-    fields: dict[str, Any] = chain.fit(job) | {"sweeps_per_turn": chain.sweeps_per_turn}
-    for name in _fixed_fields(problem):  # many parts of one problem would each return a copy
-        del fields[name]
-    snapshots = fields.pop("snapshots")
-    fields |= {name: [at[place] for at in snapshots] for place, name in enumerate(_SNAPSHOT_FIELDS)}
-    fields["mean_queue_length"] = np.array(fields["mean_queue_length"], np.float64)
-    fields["trace"] = np.array(fields["trace"], "i8,i8,i8,f8")
-    return {name: np.asarray(value) for name, value in fields.items()}
-
-
-def _posterior(result: _Arrays, chain: Chain) -> Posterior:
-    fields: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in result.items()}
-    sweeps_per_turn, iterations, genes, cells = map(fields.pop, ("sweeps_per_turn", *_SNAPSHOT_FIELDS))
-    fields["snapshots"] = zip(iterations.tolist(), genes, cells, strict=True)
-    fields["mean_queue_length"] = [
-        None if np.isnan(length) else length for length in result["mean_queue_length"].tolist()
-    ]
-    fields["trace"] = fields["trace"].tolist()
-    return Posterior.from_native(fields | _fixed_fields(chain.problem), chain.seed, sweeps_per_turn)
-
-
-def _fixed_fields(problem: Problem) -> _Arrays:
-    for side, factor in (("gene", problem.fixed_genes), ("cell", problem.fixed_cells)):
-        if factor is not None:
-            return {f"{side}_mean": factor, f"{side}_sd": np.zeros(factor.shape, np.float32)}
-    return {}
+    return chain.sweeps_done, problem.finish(chain, job) if chain.is_finished else {"state": chain.store()}

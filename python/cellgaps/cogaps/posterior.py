@@ -1,13 +1,13 @@
 """What one chain found."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+import numpy.typing as npt
 import polars as pl
 
-from cellgaps.cogaps.problem import Floats
-
-_TRACE_SCHEMA = {"iteration": pl.Int64, "atoms_genes": pl.Int64, "atoms_cells": pl.Int64, "chi_square": pl.Float64}
+Floats: TypeAlias = npt.NDArray[np.float32]
 
 
 class Snapshot(NamedTuple):
@@ -18,8 +18,10 @@ class Snapshot(NamedTuple):
     cells: Floats
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Posterior:
+    model: str
+    """The name of the noise model. "cogaps" is the published one."""
     gene_mean: Floats
     """Genes x patterns: the paper's A."""
     gene_sd: Floats
@@ -28,23 +30,13 @@ class Posterior:
     cell_sd: Floats
     top_share: Floats
     """Genes x patterns: the share of samples in which that pattern had the gene's largest weight."""
-    chi_square: float
-    """Of `cell_mean @ gene_mean.T` against the transformed data."""
+    misfit: float
+    """How badly the mean weights fit the data, by the model's own measure. Lower is better."""
     trace: pl.DataFrame
-    """iteration, atoms_genes, atoms_cells and chi_square, at up to 250 points of each phase."""
-    snapshots: tuple[Snapshot, ...]
-    n_samples: int
-    mean_queue_length: dict[str, float]
-    """For "genes" and "cells", if the queue sampled them."""
+    """The iteration, the misfit under the model's name for it, and any atom counts, at up to 250 points a phase."""
     seed: int
-    sweeps_per_turn: int
-
-    @classmethod
-    def from_native(cls, fields: dict[str, Any], seed: int, sweeps_per_turn: int) -> Self:
-        lengths = zip(("genes", "cells"), fields["mean_queue_length"], strict=True)
-        converted: dict[str, Any] = {
-            "trace": pl.DataFrame(fields["trace"], _TRACE_SCHEMA, orient="row"),
-            "snapshots": tuple(map(Snapshot._make, fields["snapshots"])),
-            "mean_queue_length": {side: length for side, length in lengths if length is not None},
-        }
-        return cls(**fields | converted, seed=seed, sweeps_per_turn=sweeps_per_turn)
+    n_samples: int
+    snapshots: tuple[Snapshot, ...] = ()
+    mean_queue_length: dict[str, float] = field(default_factory=dict)
+    """The mean length of the queues of the "genes" and the "cells", if the queue sampler drew them."""
+    sweeps_per_turn: int = 1

@@ -1,92 +1,105 @@
-"""What a chain is fitted to: the transformed data, the weights of its entries, and any factor that is held fixed."""
+"""What a chain is fitted to: the data under a noise model, and any factor that is held fixed."""
 
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, cast
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-import scipy.sparse as sp
 
+from cellgaps import _native
+from cellgaps.cogaps.posterior import Floats, Posterior
+from cellgaps.cogaps.settings import Settings
 from cellgaps.data.names import Names, are_real, positions
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Expression, Matrix
-from cellgaps.io.side.numbers import aligned_matrix, number_table
+from cellgaps.io.side.numbers import number_table
 from cellgaps.running.checkpoint import fingerprint
 
-Floats: TypeAlias = npt.NDArray[np.float32]
+Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
 
-# Within these, squares and weights stay far inside single precision.
 MAX_VALUE = 1e12
-MIN_SIGMA = 1e-8
-_SIGMA_OF_ZERO = np.float32(0.1)
+"""Up to this, squares stay far inside single precision."""
+
+
+class NativeChain(Protocol):
+    """A chain in the Rust core."""
+
+    sweeps_done: int
+    is_finished: bool
+
+    def advance(self, job: _native.Job, seconds: float) -> None: ...
+    def store(self) -> npt.NDArray[np.uint8]: ...
+    def restore(self, stored: npt.NDArray[np.uint8]) -> None: ...
+
+
+class HeldOut(NamedTuple):
+    """A test of fits, on a part of the data that `training` lacks."""
+
+    training: "Problem"
+    errors: Callable[[Posterior], np.ndarray]
+    """Gives a fit's error on each independent piece of that part. The pieces are the same for every fit."""
+    error_without_patterns: float
+    """The mean error of a fit that knows of no programmes."""
 
 
 @dataclass(frozen=True)
-class Problem:
-    """`matrix` is cells x genes. `weights` has 1/σ² for each of its stored entries, which may then include zeros."""
+class Problem(ABC):
+    """Each noise model is a subclass, in `models`. Chains, diagnostics, residuals and the K sweep ask only this."""
+
+    model: ClassVar[str]
+    misfit_name: ClassVar[str]
+    """What users know the model's misfit as, in the trace, in tables and in files."""
+    trace_columns: ClassVar[tuple[str, ...]]
 
     matrix: Matrix
-    weights: Floats | None = None
+    """Cells x genes."""
     fixed_genes: Floats | None = None
     fixed_cells: Floats | None = None
     origin: str = ""
     """Identifies the values before their transform. A logarithm's last bit differs between CPUs, and a checkpoint must
     still resume on another node."""
 
-    def __post_init__(self) -> None:
-        used = self.matrix.data if self.weights is None else self.matrix.data[self.weights > 0]
-        largest = used.max(initial=0)
-        if largest == 0:
-            raise InputError("nothing is left to fit: every chosen gene is zero, or has infinite uncertainty")
-        if largest > MAX_VALUE:
-            raise InputError(
-                f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}: use transform='log1p'"
-            )
+    @property
+    def is_free(self) -> bool:
+        return self.fixed_genes is None and self.fixed_cells is None
 
-    def with_uncertainty(self, sigma: Matrix) -> "Problem":
-        """Takes σ from the stored entries of `sigma`. The others keep the default, max(0.1 D, 0.1)."""
-        # As the imaginary part, σ joins the data in one sparse sum that keeps the entries of both.
-        imaginary = np.zeros(sigma.nnz, np.complex64)
-        imaginary.imag = sigma.data
-        both = self.matrix.astype(np.float32) + sp.csr_matrix((imaginary, sigma.indices, sigma.indptr), sigma.shape)
-        both.sort_indices()
-        values, given = both.data.real.astype(np.float32), both.data.imag
-        weights = np.square(1 / np.where(given > 0, given, _SIGMA_OF_ZERO * np.maximum(values, 1)))
-        return replace(self, matrix=sp.csr_matrix((values, both.indices, both.indptr), both.shape), weights=weights)
+    def is_counted(self) -> npt.NDArray[np.bool_]:
+        """Whether each stored entry of the matrix enters the likelihood."""
+        return np.ones(self.matrix.nnz, np.bool_)
 
     def fingerprints(self) -> dict[str, str]:
-        matrix = self.matrix
-        extras = {"uncertainty": self.weights, "fixed_genes": self.fixed_genes, "fixed_cells": self.fixed_cells}
+        matrix, fixed = self.matrix, {"fixed_genes": self.fixed_genes, "fixed_cells": self.fixed_cells}
         layout = np.array(matrix.shape), matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
         return {"data": fingerprint(*layout) + self.origin} | {
-            name: fingerprint(array) for name, array in extras.items() if array is not None
+            name: fingerprint(factor) for name, factor in fixed.items() if factor is not None
         }
 
+    @abstractmethod
+    def part(self, take: Callable[[np.ndarray], Matrix]) -> Self:
+        """The problem of a subset. `take` lays out a value for each stored entry, and returns the subset's."""
 
-def read_uncertainty(source: Any, expression: Expression) -> Matrix:
-    """σ for the cells and genes of `expression`, stored wherever it may differ from the default."""
-    cells, genes = expression.cell_names, expression.gene_names
-    sigma: Matrix
-    if sp.issparse(source):
-        sigma = sp.csr_matrix(cast(Matrix, source), dtype=np.float32, copy=True)
-        if sigma.shape != expression.matrix.shape:
-            raise InputError(f"uncertainty has the shape {sigma.shape}, and the data {expression.matrix.shape}")
-        sigma.sum_duplicates()
-        sigma.eliminate_zeros()
-    else:
-        dense = aligned_matrix(source, cells, genes, "uncertainty")
-        listed = dense != _SIGMA_OF_ZERO
-        listed[expression.matrix.nonzero()] = True
-        sigma = sp.csr_matrix(listed, dtype=np.float32)
-        sigma.data = dense[listed]
-    bad = np.flatnonzero(~(sigma.data >= MIN_SIGMA))
-    if bad.size:
-        cell, gene = cells[int(np.searchsorted(sigma.indptr, bad[0], "right")) - 1], genes[int(sigma.indices[bad[0]])]
-        raise InputError(
-            f"the uncertainty for cell {cell!r}, gene {gene!r} is {sigma.data[bad[0]]:g}."
-            f" It must be at least {MIN_SIGMA:g}, or infinite to ignore the entry."
-        )
-    return sigma
+    @abstractmethod
+    def bytes_to_run(self, settings: Settings) -> int: ...
+
+    @abstractmethod
+    def start(self, settings: Settings, seed: int, job: _native.Job) -> NativeChain: ...
+
+    @abstractmethod
+    def finish(self, chain: Any, job: _native.Job) -> Arrays:
+        """A finished chain's result. Plain arrays suit a checkpoint, and a forked worker, in which Polars may hang."""
+
+    @abstractmethod
+    def posterior(self, result: Arrays, seed: int) -> Posterior:
+        """Reads what `finish` returned."""
+
+    @abstractmethod
+    def hold_out(self, seed: int) -> HeldOut: ...
+
+    @abstractmethod
+    def residuals(self, fit: Posterior, genes: np.ndarray) -> np.ndarray:
+        """(data - fit) / SD for the genes at these columns, as a dense cells x genes array."""
 
 
 def read_fixed(source: Any, names: Names, what: str, kind: str) -> tuple[Floats, list[str] | None]:

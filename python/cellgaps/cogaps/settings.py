@@ -1,23 +1,30 @@
-"""The options that decide what a chain does."""
+"""The options of `factorize` and `choose_n_patterns`. The commands read them, so this module loads nothing heavy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from cellgaps.errors import InputError
-from cellgaps.options import number, one_of, whole_number
+from cellgaps.options import CHECKED_LATER, Kind, Options, choice, number, option, whole, whole_number
 
 MAX_PATTERNS = 1000
-MAX_ITERATIONS = 10**9
-DEFAULT_ITERATIONS = 5000
+MAX_SUBSETS = 1000
 
+Axis: TypeAlias = Literal["genes", "cells"]
 Sampler: TypeAlias = Literal["blocks", "queue"]
 SnapshotPhase: TypeAlias = Literal["sampling", "equilibration", "both"]
+TransformName: TypeAlias = Literal["auto", "counts", "log1p", "none"]
 PerSide: TypeAlias = float | tuple[float, float]
+
+_ITERATIONS = whole(2, 10**9)
+_CHAINS = whole(1, 1000)
+_FILE = Kind(flag={"metavar": "FILE"})
+_LABELS = Kind(flag={"metavar": "LABELS"})
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Pairs are (genes, cells), except `snapshots`, which is (equilibration, sampling)."""
+    """What one chain does. Pairs are (genes, cells), except `snapshots`, which is (equilibration, sampling)."""
 
     n_patterns: int
     n_iterations: int
@@ -28,37 +35,147 @@ class Settings:
     sweeps_per_turn: int | None = None
 
 
-def check_settings(
-    n_patterns: object,
-    *,
-    n_iterations: int = DEFAULT_ITERATIONS,
-    sampler: Sampler = "blocks",
-    alpha: PerSide = 0.01,
-    max_mass: PerSide = 100.0,
-    sweeps_per_turn: int | None = None,
-    n_snapshots: int = 0,
-    snapshot_phase: SnapshotPhase = "sampling",
-) -> Settings:
-    n_iterations = whole_number("n_iterations", n_iterations, 2, MAX_ITERATIONS)
-    n_snapshots = whole_number("n_snapshots", n_snapshots, 0, n_iterations)
-    phase = one_of("snapshot_phase", snapshot_phase, ("sampling", "equilibration", "both"))
-    if phase != "sampling" and not n_snapshots:
-        raise InputError(f"snapshot_phase={phase!r} needs n_snapshots")
-    if sweeps_per_turn is not None:  # an SD needs two samples
-        sweeps_per_turn = whole_number("sweeps_per_turn", sweeps_per_turn, 1, min(n_iterations // 2, 1000))
-    return Settings(
-        n_patterns=whole_number("n_patterns", n_patterns, 1, MAX_PATTERNS),
-        n_iterations=n_iterations,
-        sampler=one_of("sampler", sampler, ("blocks", "queue")),
-        alpha=_for_each_side("alpha", alpha, 1e-6, 10),
-        max_mass=_for_each_side("max_mass", max_mass, 1e-3, 1e9),
-        sweeps_per_turn=sweeps_per_turn,
-        snapshots=(n_snapshots * (phase != "sampling"), n_snapshots * (phase != "equilibration")),
+def _pair(value: PerSide) -> Any:
+    return tuple(value) if isinstance(value, tuple | list) else (value, value)
+
+
+def _per_side(low: float, high: float) -> Kind:
+    def check(name: str, value: PerSide) -> tuple[float, ...]:
+        if len(_pair(value)) != 2:
+            raise InputError(f"{name} must be one number, or two: for the genes and for the cells")
+        return tuple(number(name, each, low, high) for each in _pair(value))
+
+    def numbers(text: str) -> float | tuple[float, ...]:
+        return tuple(map(float, text.split(","))) if "," in text else float(text)
+
+    return Kind(check, {"type": numbers, "metavar": "X[,X]"})
+
+
+def _candidates() -> Kind:
+    def check(_name: str, value: Iterable[int]) -> list[int]:
+        if not isinstance(value, Iterable):
+            raise InputError(f"candidates must be numbers of patterns, such as range(2, 21), not {value!r}")
+        if not (counts := {whole_number("each candidate", count, 1, MAX_PATTERNS) for count in value}):
+            raise InputError("there are no candidates for the number of patterns")
+        return sorted(counts)
+
+    def counts(text: str) -> Iterable[int]:
+        first, dash, last = text.partition("-")
+        return range(int(first), int(last) + 1) if dash else list(map(int, text.split(",")))
+
+    return Kind(check, {"type": counts, "metavar": "KS"})
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    """What is fitted, and how. A fit and the sweep for its number of patterns share these."""
+
+    transform: Any = option(
+        "auto",
+        Kind(flag={"choices": get_args(TransformName)}),
+        '"counts" scales cells to the median library size and takes log1p, "log1p" only takes log1p, and "none" fits'
+        ' the values as given. "auto" chooses by the data\'s scale, or takes "none" if `uncertainty` is given.',
+    )
+    mask_var: Any = option(
+        None,
+        Kind(flag={"metavar": "GENES"}),
+        "Fit only these genes: a boolean column of var, a mask, names, or a file. Library sizes count all genes.",
+    )
+    uncertainty: Any = option(
+        None,
+        _FILE,
+        "The SD of each (transformed) value, as a matrix or a file. Infinity ignores an entry. The default, which also"
+        " holds where a SciPy sparse matrix stores nothing, is max(0.1 x value, 0.1).",
+    )
+    sampler: Sampler = option(
+        "blocks", choice(Sampler), '"blocks" is much the faster, and "queue" is the paper\'s. Both find one posterior.'
+    )
+    alpha: PerSide = option(
+        0.01,
+        _per_side(1e-6, 10),
+        "The prior's atoms for each weight; lower is sparser. Give one number, or a pair for genes and cells.",
+    )
+    max_mass: PerSide = option(
+        100.0, _per_side(1e-3, 1e9), "The cap on a drawn mass, as a multiple of the prior's mean. It may be a pair too."
+    )
+    sweeps_per_turn: int | None = option(
+        None, whole(1, 1000), "Sweeps of one factor before the other is updated. By default it suits the data's shape."
     )
 
+    def _settings(self, n_patterns: object, n_iterations: int, snapshots: tuple[int, int] = (0, 0)) -> Settings:
+        if self.sweeps_per_turn is not None:  # An SD needs two samples.
+            whole_number("sweeps_per_turn", self.sweeps_per_turn, 1, n_iterations // 2)
+        count, priors = whole_number("n_patterns", n_patterns, 1, MAX_PATTERNS), map(_pair, (self.alpha, self.max_mass))
+        return Settings(count, n_iterations, self.sampler, next(priors), next(priors), snapshots, self.sweeps_per_turn)
 
-def _for_each_side(name: str, value: PerSide, low: float, high: float) -> tuple[float, float]:
-    pair = value if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2:
-        raise InputError(f"{name} must be one number, or two: for the genes and for the cells")
-    return number(name, pair[0], low, high), number(name, pair[1], low, high)
+
+@dataclass(frozen=True)
+class SweepOptions(ModelOptions):
+    candidates: Iterable[int] = option(
+        range(2, 21), _candidates(), "The numbers of patterns to try.", help="What -k auto tries, as 4-12 or 5,10,15."
+    )
+    n_iterations: int = option(1000, _ITERATIONS, "Sweeps in each of a chain's two phases.", flags=())
+    n_chains: int = option(2, _CHAINS, "The chains for each candidate.", flags=())
+
+    def settings(self, n_patterns: int) -> Settings:
+        return self._settings(n_patterns, self.n_iterations)
+
+
+@dataclass(frozen=True)
+class FitOptions(ModelOptions):
+    n_iterations: int = option(
+        5000,
+        _ITERATIONS,
+        "Sweeps in each of the two phases, equilibration and sampling.",
+        flags=("-n", "--n-iterations"),
+    )
+    n_chains: int = option(
+        1, _CHAINS, "Run this many seeds, and keep the chain that fits best. The others tell how stable a pattern is."
+    )
+    fixed_genes: Any = option(None, _FILE, "Hold the gene weights at this genes x patterns table, and fit the cells'.")
+    fixed_cells: Any = option(None, _FILE, "Hold the cell weights. Rows are matched by name, if they have names.")
+    n_snapshots: int = option(0, whole(0, 10**9), "Keep the factors at this many moments of the `snapshot_phase`.")
+    snapshot_phase: SnapshotPhase = option("sampling", choice(SnapshotPhase), "When the snapshots are taken.")
+    n_subsets: int | None = option(
+        None,
+        whole(2, MAX_SUBSETS),
+        "Fit this many random subsets apart, each with `n_chains` chains, and join their patterns into a consensus."
+        " With a fixed factor, the subsets only divide the work.",
+    )
+    split: Axis | None = option(
+        None, choice(Axis), 'Whether the subsets are of "cells" (scCoGAPS, the default) or of "genes" (GWCoGAPS).'
+    )
+    subsets: Any = option(
+        None, _LABELS, "The subsets themselves: a column of obs (or var), a label for each, or lists of their members."
+    )
+    sample_by: Any = option(
+        None, _LABELS, "Draw each subset evenly from the groups with these labels, so that rare groups count."
+    )
+    sample_weights: Any = option(
+        None, CHECKED_LATER, "A dict that gives groups of `sample_by` another weight than 1.", flags=()
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("n_snapshots", self.n_snapshots, 0, self.n_iterations)
+        if self.snapshot_phase != "sampling" and not self.n_snapshots:
+            raise InputError(f"snapshot_phase={self.snapshot_phase!r} needs n_snapshots")
+        if self.fixed_genes is not None and self.fixed_cells is not None:
+            raise InputError("give fixed_genes or fixed_cells, not both: nothing would be left to fit")
+        if not self.has_subsets and any(each is not None for each in (self.split, self.sample_by, self.sample_weights)):
+            raise InputError("split, sample_by and sample_weights need n_subsets")
+        if self.sample_weights is not None and self.sample_by is None:
+            raise InputError("sample_weights needs sample_by, which names the groups")
+        if self.subsets is not None and self.sample_by is not None:
+            raise InputError("give subsets or sample_by, not both")
+        if self.has_subsets and self.n_snapshots:
+            raise InputError("n_snapshots cannot be used with subsets, where no chain has both whole factors")
+
+    @property
+    def has_subsets(self) -> bool:
+        return self.n_subsets is not None or self.subsets is not None
+
+    def settings(self, n_patterns: object) -> Settings:
+        count, phase = self.n_snapshots, self.snapshot_phase
+        snapshots = count * (phase != "sampling"), count * (phase != "equilibration")
+        return self._settings(n_patterns, self.n_iterations, snapshots)

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-import cellgaps
 from cellgaps.data.annotated import annotations_of, fresh_copy, matrix_of
 from cellgaps.data.names import Names, Side, as_names, made_unique
 from cellgaps.data.sparse import Matrix
@@ -47,22 +46,7 @@ def check_write(path: FilePath, *inputs: Path | None) -> Path:
 
 
 def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
-    """Writes a matrix with its names. The file appears whole or not at all. For tables, see `write_table`.
-
-    Args:
-        data: An AnnData, array, sparse matrix or frame with cells in rows, or the path of a file to convert.
-            A `Factorization` is written as the folder that R CoGAPS's `fromCSV` reads.
-        path: Its suffix gives the format. .h5ad and .zarr keep all annotations. .csv, .tsv, .txt and .parquet are
-            tables. .mtx gets two files of names beside it, as in a 10x folder. Text is gzipped if .gz follows.
-        cells: Whether the cells of a table are its "rows" or, by default, its "columns".
-    """
-    if isinstance(data, cellgaps.Factorization):
-        from cellgaps.results.cogaps_csv import write_folder
-
-        if cells is not None:
-            raise InputError(f"cells={cells!r} does not apply to a factorization")
-        write_folder(data, path)
-        return
+    """Writes a matrix with its names. See `cellgaps.write`."""
     with reading_any(data) as source:
         path = check_write(path, source or getattr(data, "filename", None))
         annotated = as_anndata(source or data)

@@ -1,6 +1,6 @@
 """Which covariates the patterns go with."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,18 +10,14 @@ import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_table, cell_values
+from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.weights import table_of
-
-if TYPE_CHECKING:
-    from cellgaps.results.factorization import Factorization
 
 MAX_LEVELS = 2000
 _ROUNDING = 1e-10
 
 
-def associate(
-    fit: "Factorization", covariates: "CellValues | list[str]", *, donor: "CellValues | None" = None
-) -> pl.DataFrame:
+def associate(fit: Fit, covariates: "CellValues | list[str]", *, donor: "CellValues | None" = None) -> pl.DataFrame:
     """How much of each pattern's cell weights each covariate explains, by analysis of variance.
 
     Numbers are fitted by a line, and anything else as groups. Cells without a value are left out of that test.
@@ -52,7 +48,7 @@ def associate(
     return table_of(columns | {"q_value": scipy.stats.false_discovery_control(columns["p_value"])})
 
 
-def _test(fit: "Factorization", table: pd.DataFrame, donors: np.ndarray | None) -> dict[str, np.ndarray]:
+def _test(fit: Fit, table: pd.DataFrame, donors: np.ndarray | None) -> dict[str, np.ndarray]:
     label, known = " + ".join(table.columns), table.notna().all(axis=1).to_numpy()
     table, weights = table[known], fit.cell_mean[known].astype(np.float64)
     if table.empty:

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -15,13 +15,11 @@ from cellgaps.errors import InputError
 from cellgaps.io.side import labels
 from cellgaps.memory import require_memory
 from cellgaps.options import MAX_SEED, one_of, resolve_threads, whole_number
+from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.markers import Ranking, Threshold
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
 from cellgaps.patterns.permutation import RankedGenes, Statistic, Tested, enrichment_score, mean_value, running_sums
 from cellgaps.patterns.weights import alphabetical_order, table_of, z_scores
-
-if TYPE_CHECKING:
-    from cellgaps.results.factorization import Factorization
 
 log = logging.getLogger("cellgaps")
 
@@ -42,7 +40,7 @@ class _Matched(NamedTuple):
 
 
 def enrich(
-    fit: "Factorization",
+    fit: Fit,
     gene_sets: labels.GeneSets,
     method: Method = "z",
     *,
@@ -102,7 +100,7 @@ def enrich(
 
 
 def membership(
-    fit: "Factorization",
+    fit: Fit,
     genes: Iterable[str],
     *,
     pattern_weights: npt.ArrayLike | None = None,
@@ -135,7 +133,7 @@ def membership(
 
 
 def _match(
-    fit: "Factorization", listed: dict[str, list[str]], gene_key: str | None, min_size: int, max_size: int | None
+    fit: Fit, listed: dict[str, list[str]], gene_key: str | None, min_size: int, max_size: int | None
 ) -> _Matched:
     min_size = whole_number("min_size", min_size, 1, 2**31)
     max_size = 2**31 if max_size is None else whole_number("max_size", max_size, min_size, 2**31)
@@ -165,7 +163,7 @@ def _checked_permutations(asked: int | None, sets: list[np.ndarray]) -> int:
     return count
 
 
-def _test_markers(fit: "Factorization", matched: _Matched, threshold: Threshold) -> tuple[Tested, list[np.ndarray]]:
+def _test_markers(fit: Fit, matched: _Matched, threshold: Threshold) -> tuple[Tested, list[np.ndarray]]:
     ranking = Ranking(fit)
     is_marker = np.zeros(fit.gene_mean.shape, np.bool_)
     for pattern, rows in enumerate(ranking.markers(threshold)):

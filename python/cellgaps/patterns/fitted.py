@@ -2,25 +2,26 @@
 
 from collections.abc import Iterable
 from math import isclose
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cellgaps.cogaps.problem import read_uncertainty
+from cellgaps.cogaps.models import MODELS
+from cellgaps.cogaps.models.normal import NormalProblem, read_uncertainty
+from cellgaps.data.expression import Expression
 from cellgaps.data.names import Names, positions
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.inputs import Data, Expression, Matrix, as_expression
+from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import GeneSelection, gene_mask
 from cellgaps.memory import require_memory
-
-if TYPE_CHECKING:
-    from cellgaps.results.factorization import Factorization
+from cellgaps.patterns.fit import Fit
 
 _SAME_TOTAL = 1e-3  # lets through values that a text file has rounded
 
 
-def reconstruct(fit: "Factorization", genes: "GeneSelection | None" = None) -> np.ndarray:
+def reconstruct(fit: Fit, genes: "GeneSelection | None" = None) -> np.ndarray:
     """The fitted values of `genes`, as cells x genes on the transformed scale. Names keep the order given."""
     rows = gene_rows(fit, genes)
     require_memory(4 * len(fit.cell_mean) * len(rows), f"reconstructing {len(rows):,} genes")
@@ -28,7 +29,7 @@ def reconstruct(fit: "Factorization", genes: "GeneSelection | None" = None) -> n
 
 
 def residuals(
-    fit: "Factorization",
+    fit: Fit,
     data: Data,
     genes: "GeneSelection | None" = None,
     *,
@@ -41,27 +42,25 @@ def residuals(
     """
     expression, rows = as_expression(data, layer=layer), gene_rows(fit, genes)
     require_memory(16 * len(fit.cell_mean) * len(rows), f"the residuals of {len(rows):,} genes")
-    whole = observed(fit, expression, np.arange(len(fit.gene_mean)))
+    whole = observed(fit, expression, every := np.arange(len(fit.gene_mean)))
     total = whole.data.sum(dtype=np.float64)
     if fit.given and fit.given.shape == whole.shape and not isclose(total, fit.given.total, rel_tol=_SAME_TOTAL):
         raise InputError(
             f"these are not the values that were fitted ({fit.transform}): give the data, with all its"
             f" {fit.given.n_genes:,} genes, and the layer that `factorize` was given"
         )
-    values = whole[:, rows].toarray().astype(np.float32, copy=False)
-    sigma = 0.1 * np.maximum(values, 1)
-    if uncertainty is not None:
-        given = _part(read_uncertainty(uncertainty, expression), fit, expression, rows).toarray()
-        sigma = np.where(given > 0, given, sigma)
-    return np.asarray((values - fit.cell_mean @ fit.gene_mean[rows].T) / sigma)
+    problem = MODELS[fit.model](whole)
+    if uncertainty is not None and isinstance(problem, NormalProblem):
+        problem = problem.with_uncertainty(_part(read_uncertainty(uncertainty, expression), fit, expression, every))
+    return problem.residuals(fit, rows)
 
 
-def observed(fit: "Factorization", expression: Expression, rows: np.ndarray) -> Matrix:
+def observed(fit: Fit, expression: Expression, rows: np.ndarray) -> Matrix:
     """The transformed data, for the fit's cells and for its genes at `rows`."""
     return _part(fit.transform.apply(expression.matrix), fit, expression, rows)
 
 
-def gene_rows(fit: "Factorization", genes: "GeneSelection | None") -> np.ndarray:
+def gene_rows(fit: Fit, genes: "GeneSelection | None") -> np.ndarray:
     if isinstance(genes, str) or not isinstance(genes, Iterable):
         return np.flatnonzero(gene_mask(genes, fit.annotations.var, "genes"))
     items: Any = genes if isinstance(genes, pd.Series) else list(genes)
@@ -75,7 +74,7 @@ def locate(wanted: Names, among: Names, kind: str) -> np.ndarray:
     return found if (found >= 0).all() else positions(among, len(among), wanted, "data", kind)
 
 
-def _part(matrix: Matrix, fit: "Factorization", expression: Expression, rows: np.ndarray) -> Matrix:
+def _part(matrix: Matrix, fit: Fit, expression: Expression, rows: np.ndarray) -> Matrix:
     genes = locate(fit.gene_names, expression.gene_names, "gene")[rows]
     cells = expression.cell_names
     return matrix[:, genes][positions(cells, len(cells), fit.cell_names, "data", "cell")]

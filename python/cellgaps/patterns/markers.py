@@ -1,25 +1,24 @@
 """The genes (or cells) that are most particular to each pattern: CoGAPS's PatternMarkers statistic."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 
+from cellgaps.cogaps.settings import Axis
 from cellgaps.errors import InputError
 from cellgaps.options import one_of, whole_number
-from cellgaps.patterns.weights import Axis, alphabetical_order, table_of
-
-if TYPE_CHECKING:
-    from cellgaps.results.factorization import Factorization
+from cellgaps.patterns.fit import Fit
+from cellgaps.patterns.weights import alphabetical_order, table_of
 
 Threshold: TypeAlias = Literal["all", "cut"]
 Targets: TypeAlias = Mapping[str, npt.ArrayLike]
 
 
 def markers(
-    fit: "Factorization",
+    fit: Fit,
     threshold: Threshold = "all",
     *,
     axis: Axis = "genes",
@@ -42,7 +41,7 @@ def markers(
     return ranking.table([rows[:n] for rows in ranking.markers(threshold)])
 
 
-def marker_scores(fit: "Factorization", *, axis: Axis = "genes", targets: Targets | None = None) -> pl.DataFrame:
+def marker_scores(fit: Fit, *, axis: Axis = "genes", targets: Targets | None = None) -> pl.DataFrame:
     """Every gene's (or cell's) place in every pattern: `pattern`, `gene` (or `cell`), `rank`, `score` and `weight`.
 
     A gene's weights are scaled to a largest of 1, and its score is their distance from the pattern's unit vector, so
@@ -52,7 +51,7 @@ def marker_scores(fit: "Factorization", *, axis: Axis = "genes", targets: Target
     return ranking.table(list(ranking.orders.T))
 
 
-def top_genes(fit: "Factorization", n: int = 10) -> pl.DataFrame:
+def top_genes(fit: Fit, n: int = 10) -> pl.DataFrame:
     """The `n` genes to name each pattern by: `pattern`, `gene`, `weight`, and `share` (of the gene's total weight).
 
     They have the largest weight x share. The heaviest genes alone are housekeeping genes, in every pattern, and the
@@ -71,7 +70,7 @@ def top_genes(fit: "Factorization", n: int = 10) -> pl.DataFrame:
 class Ranking:
     """`scores`, `weights` and `ranks` are genes (or cells) x targets. A column of `orders` has rows, best first."""
 
-    def __init__(self, fit: "Factorization", axis: Axis = "genes", targets: Targets | None = None) -> None:
+    def __init__(self, fit: Fit, axis: Axis = "genes", targets: Targets | None = None) -> None:
         of_genes = one_of("axis", axis, ("genes", "cells")) == "genes"
         own, other = (fit.gene_mean, fit.cell_mean) if of_genes else (fit.cell_mean, fit.gene_mean)
         self.kind, names = ("gene", fit.gene_names) if of_genes else ("cell", fit.cell_names)
@@ -111,7 +110,7 @@ class Ranking:
         return table_of(names | {name: values[rows, targets] for name, values in columns.items()})
 
 
-def _vectors(fit: "Factorization", targets: Targets | None) -> tuple[list[str], np.ndarray]:
+def _vectors(fit: Fit, targets: Targets | None) -> tuple[list[str], np.ndarray]:
     if targets is None:
         return fit.pattern_names, np.eye(fit.n_patterns)
     if not isinstance(targets, Mapping) or not targets:

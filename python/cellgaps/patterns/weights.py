@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from cellgaps.cogaps.settings import Axis
 from cellgaps.data.names import Names, some
 from cellgaps.errors import InputError
 from cellgaps.options import one_of
-
-if TYPE_CHECKING:
-    from cellgaps.results.factorization import Factorization
-
-Axis: TypeAlias = Literal["genes", "cells"]
+from cellgaps.patterns.fit import AnyFit, Fit
 
 _SD_FOR_ZERO = 1e-6  # as in R CoGAPS
 _ROUNDING = 1e-12  # a pattern's top cell is 1 in every sample, but for rounding
 
 
-def rename(fit: "Factorization", names: Mapping[str, str] | Sequence[str]) -> "Factorization":
+def rename(fit: AnyFit, names: Mapping[str, str] | Sequence[str]) -> AnyFit:
     """The same result with other pattern names: a list of them all, or a dict from old names to new."""
     if isinstance(names, Mapping):
         pattern_numbers(fit, list(names))
@@ -31,14 +27,14 @@ def rename(fit: "Factorization", names: Mapping[str, str] | Sequence[str]) -> "F
     return replace(fit, pattern_names=new)
 
 
-def z_scores(fit: "Factorization", axis: Axis = "genes") -> np.ndarray:
+def z_scores(fit: Fit, axis: Axis = "genes") -> np.ndarray:
     """Each weight's posterior mean over its SD, as genes (or cells) x patterns."""
     of_genes = one_of("axis", axis, ("genes", "cells")) == "genes"
     mean, sd = (fit.gene_mean, fit.gene_sd) if of_genes else (fit.cell_mean, fit.cell_sd)
     return np.asarray(mean / np.where(sd > _ROUNDING * mean, sd.astype(np.float64), _SD_FOR_ZERO))
 
 
-def pattern_numbers(fit: "Factorization", names: str | Sequence[str] | None) -> list[int]:
+def pattern_numbers(fit: Fit, names: str | Sequence[str] | None) -> list[int]:
     """The columns of the named patterns. None is all."""
     if names is None:
         return list(range(fit.n_patterns))

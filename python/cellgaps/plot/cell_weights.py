@@ -10,6 +10,7 @@ import pandas as pd
 from cellgaps.data.names import some
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
+from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.weights import pattern_numbers
 from cellgaps.plot.base import colors, panels, plot
 from cellgaps.plot.text import all_short, panel_title, width_of
@@ -17,16 +18,13 @@ from cellgaps.plot.text import all_short, panel_title, width_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from cellgaps.results.factorization import Factorization
 
 MAX_GROUPS = 100
 MAX_POINTS = 50_000
 
 
 @plot
-def pattern_weights(
-    fit: "Factorization", groups: CellValues, *, patterns: str | Sequence[str] | None = None
-) -> "Figure":
+def pattern_weights(fit: Fit, groups: CellValues, *, patterns: str | Sequence[str] | None = None) -> "Figure":
     """Box plots of the cell weights by group: a column of obs, or a value for each cell. Whiskers span 5% to 95%."""
     numbers, (codes, labels) = pattern_numbers(fit, patterns), grouping(fit, groups)
     figure, each = panels(len(numbers), size=(2.4, 0.95 + 0.2 * len(labels)), sharey=True)
@@ -46,7 +44,7 @@ def pattern_weights(
 
 @plot
 def pattern_embedding(
-    fit: "Factorization", basis: "str | npt.ArrayLike" = "umap", *, patterns: str | Sequence[str] | None = None
+    fit: Fit, basis: "str | npt.ArrayLike" = "umap", *, patterns: str | Sequence[str] | None = None
 ) -> "Figure":
     """The cell weights on an embedding: a key of obsm (with or without "X_"), or cells x 2 coordinates.
 
@@ -66,7 +64,7 @@ def pattern_embedding(
     return figure
 
 
-def grouping(fit: "Factorization", groups: CellValues) -> tuple[np.ndarray, list[str]]:
+def grouping(fit: Fit, groups: CellValues) -> tuple[np.ndarray, list[str]]:
     """Each cell's group, and the groups' labels. Cells without a value form the last group."""
     values = cell_values(groups, fit.annotations.obs, "groups", allow_missing=True)
     codes, levels = pd.factorize(values, sort=True, use_na_sentinel=False)
@@ -75,7 +73,7 @@ def grouping(fit: "Factorization", groups: CellValues) -> tuple[np.ndarray, list
     return codes, all_short("(missing)" if pd.isna(level) else level for level in levels)
 
 
-def _coordinates(fit: "Factorization", basis: "str | npt.ArrayLike") -> np.ndarray:
+def _coordinates(fit: Fit, basis: "str | npt.ArrayLike") -> np.ndarray:
     stored = fit.annotations.obsm
     if isinstance(basis, str):
         key = basis if basis in stored else f"X_{basis}"

@@ -5,28 +5,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cellgaps.errors import InputError
+from cellgaps.patterns.choice import PatternChoice
+from cellgaps.patterns.fit import Fit
 from cellgaps.plot.base import panels, plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from cellgaps.patterns.choice import PatternChoice
-    from cellgaps.results.factorization import Factorization
-
 
 @plot
-def trace(fit: "Factorization") -> "Figure":
-    """Chi-square over the whole run and over its sampling phase (shaded), and the numbers of atoms."""
+def trace(fit: Fit) -> "Figure":
+    """The misfit over the whole run and over its sampling phase (shaded), and the numbers of atoms."""
     if fit.trace.is_empty():
         raise InputError("this result has no trace")
     figure, (whole, sampling, atoms) = panels(3, size=(3.4, 2.8))
-    iterations, chi_squares = fit.trace["iteration"].to_numpy(), fit.trace["chi_square"].to_numpy()
-    start = len(iterations) // 2
-    whole.plot(iterations, chi_squares)
-    whole.set(title="Chi-square")
-    sampling.plot(iterations[start:], chi_squares[start:] - chi_squares[start:].mean(), linewidth=0.8)
-    sampling.set(title="Chi-square while sampling, less its mean")
+    iterations, misfits = fit.trace["iteration"].to_numpy(), fit.trace[fit.misfit_name].to_numpy()
+    start, name = len(iterations) // 2, fit.misfit_name.replace("_", "-").capitalize()
+    whole.plot(iterations, misfits)
+    whole.set(title=name)
+    sampling.plot(iterations[start:], misfits[start:] - misfits[start:].mean(), linewidth=0.8)
+    sampling.set(title=f"{name} while sampling, less its mean")
     for side in ("genes", "cells"):
         atoms.plot(iterations, fit.trace[f"atoms_{side}"].to_numpy(), label=side)
     atoms.set(title="Atoms")
@@ -38,7 +37,7 @@ def trace(fit: "Factorization") -> "Figure":
 
 
 @plot
-def pattern_choice(choice: "PatternChoice") -> "Figure":
+def pattern_choice(choice: PatternChoice) -> "Figure":
     """Held-out error and stability against the number of patterns. The dashed line is the number chosen."""
     table: dict[str, Any] = {column.name: column.to_numpy() for column in choice.table}
     has_stability = not np.isnan(table["stability"]).all()

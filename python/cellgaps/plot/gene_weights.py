@@ -11,9 +11,9 @@ from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues, GeneSelection
 from cellgaps.options import number, whole_number
-from cellgaps.patterns.fitted import gene_rows, observed
+from cellgaps.patterns import fitted, weights
+from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.markers import Ranking
-from cellgaps.patterns.weights import pattern_numbers
 from cellgaps.plot.base import panels, plot
 from cellgaps.plot.cell_weights import grouping
 from cellgaps.plot.text import all_short, panel_title, width_of
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from cellgaps.results.factorization import Factorization
 
 MAX_COLUMNS = 600
 MAX_NAMED_ROWS = 150
@@ -41,7 +40,7 @@ class _Columns(NamedTuple):
 
 @plot
 def marker_heatmap(
-    fit: "Factorization",
+    fit: Fit,
     data: "Data | None" = None,
     *,
     groups: "CellValues | None" = None,
@@ -56,13 +55,13 @@ def marker_heatmap(
     """
     if data is None and layer is not None:
         raise InputError("layer needs data")
-    numbers, columns = pattern_numbers(fit, patterns), _columns(fit, groups)
+    numbers, columns = weights.pattern_numbers(fit, patterns), _columns(fit, groups)
     blocks = _best_markers(fit, numbers, n)
     rows = np.concatenate(blocks)
     if data is None:
         values = columns.averaging @ fit.cell_mean @ fit.gene_mean[rows].T
     else:
-        values = (columns.averaging @ observed(fit, as_expression(data, layer=layer), rows)).toarray()
+        values = (columns.averaging @ fitted.observed(fit, as_expression(data, layer=layer), rows)).toarray()
     values = values / np.maximum(values.max(axis=0), np.finfo(np.float32).tiny)
     legend = f"{'fitted' if data is None else 'observed'} expression, over its largest"
     figure, axes = _heatmap(fit, rows, values, columns, legend, cmap="Blues", vmin=0, vmax=1)
@@ -75,7 +74,7 @@ def marker_heatmap(
 
 @plot
 def residuals(
-    fit: "Factorization",
+    fit: Fit,
     data: Data,
     genes: "GeneSelection | None" = None,
     *,
@@ -87,16 +86,16 @@ def residuals(
     if genes is None:
         heaviest = np.argsort(-fit.gene_mean, axis=0)[: max(40 // fit.n_patterns, 1)]
         genes = fit.gene_names[heaviest.T.ravel()].unique()
-    rows, columns = gene_rows(fit, genes), _columns(fit, groups)
-    values = columns.averaging @ fit.residuals(data, fit.gene_names[rows], layer=layer, uncertainty=uncertainty)
+    rows, columns = fitted.gene_rows(fit, genes), _columns(fit, groups)
+    values = columns.averaging @ fitted.residuals(fit, data, fit.gene_names[rows], layer=layer, uncertainty=uncertainty)
     limit = float(np.percentile(np.abs(values), 99)) or 1
     return _heatmap(fit, rows, values, columns, "(data − fit) / σ", cmap="RdBu_r", vmin=-limit, vmax=limit)[0]
 
 
 @plot
-def z_scores(fit: "Factorization", threshold: float = 3) -> "Figure":
+def z_scores(fit: Fit, threshold: float = 3) -> "Figure":
     """Which genes have a Z-score above `threshold` in which patterns (R's binaryA). Genes in none are left out."""
-    z = fit.z_scores()
+    z = weights.z_scores(fit)
     above = z > number("threshold", threshold, 0, np.inf)
     rows = np.flatnonzero(above.any(axis=1))
     rows = rows[np.lexsort((*~above[rows].T[::-1], z[rows].argmax(axis=1)))]
@@ -130,14 +129,14 @@ def enrichment(table: pl.DataFrame, *, n: int = 5, q_value: float = 0.05) -> "Fi
     return figure
 
 
-def _best_markers(fit: "Factorization", numbers: list[int], n: int) -> list[np.ndarray]:
+def _best_markers(fit: Fit, numbers: list[int], n: int) -> list[np.ndarray]:
     found, n = Ranking(fit).markers("all"), whole_number("n", n, 1, 2**31)
     if not any(len(found[at]) for at in numbers):
         raise InputError("these patterns have no markers to plot")
     return [found[at][:n] for at in numbers]
 
 
-def _columns(fit: "Factorization", groups: "CellValues | None") -> _Columns:
+def _columns(fit: Fit, groups: "CellValues | None") -> _Columns:
     parts = fit.cell_mean * fit.gene_mean.sum(axis=0)
     strongest = parts.argmax(axis=1)
     codes, labels = (strongest, all_short(fit.pattern_names)) if groups is None else grouping(fit, groups)
@@ -151,7 +150,7 @@ def _columns(fit: "Factorization", groups: "CellValues | None") -> _Columns:
 
 
 def _heatmap(
-    fit: "Factorization", rows: np.ndarray, values: np.ndarray, columns: _Columns, legend: str, **colouring: Any
+    fit: Fit, rows: np.ndarray, values: np.ndarray, columns: _Columns, legend: str, **colouring: Any
 ) -> tuple["Figure", "Axes"]:
     """`values` is columns x the genes at `rows`."""
     height = max(_ROW_HEIGHT * min(len(rows), MAX_NAMED_ROWS), 2) + 0.6 + width_of(columns.labels)

@@ -1,27 +1,23 @@
 """Results are stored as ordinary .h5ad files, marked with their kind and format version in `uns["cellgaps"]`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, overload
+from typing import Any
 
 import anndata
+import numpy as np
+import polars as pl
 
-import cellgaps
+from cellgaps._native import __version__
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import atomic_output, check_output
-from cellgaps.io.files import FilePath, reading
+from cellgaps.io.files import FilePath
 from cellgaps.io.formats.containers import open_hdf5, read_h5ad
 from cellgaps.io.storable import write_anndata
-
-if TYPE_CHECKING:
-    from cellgaps import Factorization, Imputation
-
-Result = TypeVar("Result", bound="Factorization | Imputation")
 
 FORMAT_VERSION = 1
 
 _MARK = "cellgaps"
-_KINDS = ("Factorization", "Imputation")
 
 
 def check_save(path: FilePath, *inputs: Path | None) -> Path:
@@ -35,34 +31,13 @@ def check_save(path: FilePath, *inputs: Path | None) -> Path:
 def save_result(result: anndata.AnnData, kind: str, path: FilePath, source: Path | None) -> None:
     """Writes what a result's `to_anndata` gave. `kind` is the name of the result's class."""
     path = check_save(path, source)
-    result.uns[_MARK] = {"kind": kind, "format_version": FORMAT_VERSION, "version": cellgaps.__version__}
+    result.uns[_MARK] = {"kind": kind, "format_version": FORMAT_VERSION, "version": __version__}
     with atomic_output(path) as draft:
         write_anndata(result, draft)
 
 
-@overload
-def load(path: FilePath) -> "Factorization | Imputation": ...
-@overload
-def load(path: FilePath, kind: type[Result]) -> Result: ...
-def load(path: FilePath, kind: type | None = None) -> "Factorization | Imputation":
-    """Opens a result that `save` wrote, or the folder that R CoGAPS's `toCSV` writes.
-
-    With `kind`, which is `Factorization` or `Imputation`, a result of the other kind is refused.
-    """
-    with reading(path) as source:
-        result = _load_folder(source) if source.is_dir() else _load_h5ad(source)
-        if kind is not None and not isinstance(result, kind):
-            raise InputError(f"it holds the wrong kind of result: {type(result).__name__}, not {kind.__name__}")
-        return result
-
-
-def _load_folder(path: Path) -> "Factorization":
-    from cellgaps.results.cogaps_csv import read_folder  # it imports Factorization, which imports this module
-
-    return read_folder(path)
-
-
-def _load_h5ad(path: Path) -> "Factorization | Imputation":
+def read_result(path: Path, kinds: Collection[str]) -> tuple[anndata.AnnData, str]:
+    """Returns the AnnData and the kind that `save_result` was given."""
     with open_hdf5(path) as file:
         mark = anndata.io.read_elem(file["uns"][_MARK]) if f"uns/{_MARK}" in file else None
         if not isinstance(mark, Mapping) or "format_version" not in mark:
@@ -70,12 +45,27 @@ def _load_h5ad(path: Path) -> "Factorization | Imputation":
                 "it holds no cellgaps result that `save` wrote. For an expression matrix, use `read`; for a fit that"
                 " key_added stored, then use `Factorization.from_anndata`."
             )
-        if mark["format_version"] > FORMAT_VERSION or mark["kind"] not in _KINDS:
+        if mark["format_version"] > FORMAT_VERSION or mark["kind"] not in kinds:
             raise InputError(f"it was written by a newer cellgaps ({mark.get('version')}): upgrade to open it")
         stored = read_h5ad(file)
     del stored.uns[_MARK]
-    kind: type[Factorization | Imputation] = getattr(cellgaps, mark["kind"])
-    try:
-        return kind.from_anndata(stored)
-    except KeyError as error:
-        raise InputError(f"the result lacks its {error}: another program may have rewritten the file") from error
+    return stored, mark["kind"]
+
+
+def encode(value: Any) -> Any:
+    """A record as `uns` can hold it. An .h5ad file has no tuples or Polars tables, and older readers know no None."""
+    if isinstance(value, Mapping):
+        return {name: encode(item) for name, item in value.items() if item is not None}
+    if isinstance(value, pl.DataFrame):
+        return value.to_numpy(structured=True)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def decode(value: Any) -> Any:
+    """The inverse of `encode`. Vectors come back as tuples, and matrices as they are."""
+    if isinstance(value, Mapping):
+        return {name: decode(item) for name, item in value.items()}
+    array = np.asarray(value)
+    if array.dtype.names:
+        return pl.DataFrame({name: array[name].copy() for name in array.dtype.names}, nan_to_null=True)
+    return array if array.ndim > 1 else tuple(array.tolist()) if array.ndim else array.item()

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-import cellgaps
+from cellgaps._native import __version__
 from cellgaps.cogaps.settings import Settings
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.annotated import annotate, named
@@ -57,13 +57,11 @@ def read_folder(folder: Path) -> Factorization:
     return Factorization(
         **factors,
         top_share=np.full_like(factors["gene_mean"], np.nan),
-        chi_square=chi_square.item(),
+        model="cogaps",
+        misfit=chi_square.item(),
         trace=trace,
-        snapshots=(),
         n_samples=0,
-        mean_queue_length={},
         seed=0,
-        sweeps_per_turn=1,
         pattern_names=patterns,
         annotations=annotate(None, named(names["sampleNames"]), named(names["geneNames"])),
         settings=Settings(
@@ -107,7 +105,7 @@ def write_folder(fit: Factorization, folder: FilePath) -> None:
         "geneNames": pl.DataFrame({"x": list(fit.gene_names)}),
         "sampleNames": pl.DataFrame({"x": list(fit.cell_names)}),
         "meanChiSq": pl.DataFrame({"x": [fit.chi_square]}),
-        "version": pl.DataFrame({"x": [cellgaps.__version__]}),
+        "version": pl.DataFrame({"x": [__version__]}),
     }
     folder = check_output(folder, fit.source, folder=True)
     if suffix_of(folder) in (".h5ad", ".zarr", ".csv", ".tsv", ".txt", ".parquet", ".mtx"):

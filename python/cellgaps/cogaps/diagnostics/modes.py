@@ -27,7 +27,7 @@ def heaviest_first(posterior: Posterior) -> Posterior:
 
 
 def best_of(chains: Sequence[Posterior]) -> Posterior:
-    return min(chains, key=lambda chain: chain.chi_square)
+    return min(chains, key=lambda chain: chain.misfit)
 
 
 def similarities(chain: Posterior, other: Posterior) -> np.ndarray:

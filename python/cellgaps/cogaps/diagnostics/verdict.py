@@ -16,12 +16,12 @@ from cellgaps.cogaps.problem import Problem
 from cellgaps.errors import ConvergenceWarning
 
 # A trace has not settled if its drift is both real (by R-hat) and large enough to matter. R-hat alone would condemn
-# good fits of large matrices, where chi-square is so steady that a trifling creep stands out.
+# good fits of large matrices, where the misfit is so steady that a trifling creep stands out.
 MAX_R_HAT = 1.1
-MAX_CHI_SQUARE_DRIFT = 0.05
-"""For each fitted weight. Moving every weight by a quarter of its SD changes chi-square by about this much."""
+MAX_MISFIT_DRIFT = 0.05
+"""The drift allowed for each fitted weight. Moving a weight by a quarter of its SD costs about this much misfit."""
 MAX_ATOM_DRIFT = 0.03
-"""As a share of the atoms."""
+"""The drift allowed in the number of atoms, as a share of them."""
 MIN_SAMPLES = 10
 MIN_ITERATIONS = 50
 MIN_Z = 2
@@ -31,23 +31,28 @@ data may well lack it."""
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics:
-    """R-hat and the effective sample size are those of chi-square, over the kept chain's sampling phase."""
+    """R-hat and the effective sample size are those of the misfit, over the kept chain's sampling phase."""
 
     converged: bool | None = None
     """None for a result that came without diagnostics, as those of R CoGAPS do."""
     verdict: str = "Unknown: this result has no record of how its chain settled."
     """The findings in plain words, with what to do about them."""
-    chi_square_per_entry: float = math.nan
+    misfit_per_entry: float = math.nan
     """About 1 if the uncertainty describes the data. Counts with the default uncertainty give several times that."""
     r_hat: float = math.nan
     effective_samples: float = math.nan
     r_hat_across_chains: float = math.nan
-    """Over the chains that found the kept chain's mode. NaN if no other did."""
+    """R-hat over the chains that found the kept chain's mode, or NaN if no other did."""
     chains: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """seed, chi_square, r_hat, effective_samples, converged, similarity (of its least alike pattern to the kept
-    chain's), same_mode and kept. For a consensus of subsets: pass, subset, chi_square and converged."""
+    """seed, the misfit, r_hat, effective_samples, converged, similarity (of its least alike pattern to the kept
+    chain's), same_mode and kept. For a consensus of subsets: pass, subset, the misfit and converged."""
     patterns: pl.DataFrame = field(default_factory=pl.DataFrame)
     """`Factorization.patterns` without the names."""
+
+    @property
+    def chi_square_per_entry(self) -> float:
+        """The published model's name for `misfit_per_entry`."""
+        return self.misfit_per_entry
 
     def __repr__(self) -> str:
         return self.verdict
@@ -59,7 +64,7 @@ class Diagnostics:
 
 
 class Settling(NamedTuple):
-    chi_squares: np.ndarray
+    misfits: np.ndarray
     fault: str | None
 
 
@@ -69,12 +74,12 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     settled = [settling(chain, problem) for chain in chains]
     alike = np.array([similarities(kept, chain) for chain in chains])
     same_mode = alike.min(axis=1) >= SAME_PATTERN
-    r_hats = np.array([split_r_hat(each.chi_squares) for each in settled])
-    sample_sizes = np.array([effective_samples(each.chi_squares) for each in settled])
+    r_hats = np.array([split_r_hat(each.misfits) for each in settled])
+    sample_sizes = np.array([effective_samples(each.misfits) for each in settled])
     by_chain = pl.DataFrame(
         {
             "seed": pl.Series([chain.seed for chain in chains], dtype=pl.UInt64),
-            "chi_square": [chain.chi_square for chain in chains],
+            problem.misfit_name: [chain.misfit for chain in chains],
             "r_hat": r_hats,
             "effective_samples": sample_sizes,
             "converged": [each.fault is None for each in settled],
@@ -90,17 +95,17 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
             "share": totals / (totals.sum() or 1),
             "stability": others.mean(axis=0) if len(others) else np.full(len(totals), np.nan),
             "found_by": (alike >= SAME_PATTERN).sum(axis=0),
-            "empty": empty_patterns(kept) & (problem.fixed_genes is None and problem.fixed_cells is None),
+            "empty": empty_patterns(kept) & problem.is_free,
         },
         nan_to_null=True,
     )
-    in_mode = np.array([each.chi_squares for each in settled])[same_mode]
-    n_ignored = 0 if problem.weights is None else np.count_nonzero(problem.weights == 0)
+    in_mode = np.array([each.misfits for each in settled])[same_mode]
+    n_ignored = np.count_nonzero(~problem.is_counted())
     fault = settled[position].fault
     return Diagnostics(
         converged=fault is None,
         verdict=_verdict(fault, by_chain, by_pattern),
-        chi_square_per_entry=kept.chi_square / float(math.prod(problem.matrix.shape) - n_ignored),
+        misfit_per_entry=kept.misfit / float(math.prod(problem.matrix.shape) - n_ignored),
         r_hat=float(r_hats[position]),
         effective_samples=float(sample_sizes[position]),
         r_hat_across_chains=split_r_hat(in_mode) if len(in_mode) > 1 else math.nan,
@@ -109,14 +114,14 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     )
 
 
-def is_comparable(chain: Posterior, diagnostics: Diagnostics) -> bool:
+def is_comparable(chain: Posterior, diagnostics: Diagnostics, problem: Problem) -> bool:
     """Whether a chain has settled enough to be compared with one that has a pattern more or less.
 
     That asks less than convergence: only that it drifted by less than a surplus pattern gains by fitting noise.
     """
     sampling = _sampling_phase(chain)
-    early, late = halves(sampling["chi_square"].to_numpy()).mean(axis=1)
-    gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.chi_square_per_entry
+    early, late = halves(sampling[problem.misfit_name].to_numpy()).mean(axis=1)
+    gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.misfit_per_entry
     return bool(diagnostics.converged or (not _is_short(sampling) and abs(late - early) < gain_from_noise))
 
 
@@ -130,22 +135,23 @@ def _is_short(sampling: pl.DataFrame) -> bool:
 
 def settling(chain: Posterior, problem: Problem) -> Settling:
     sampling = _sampling_phase(chain)
-    chi_squares = sampling["chi_square"].to_numpy()
+    misfits = sampling[problem.misfit_name].to_numpy()
     if _is_short(sampling):
-        return Settling(chi_squares, "the run was too short to show that the chain had settled")
+        return Settling(misfits, "the run was too short to show that the chain had settled")
     factors = ((chain.gene_mean, problem.fixed_genes), (chain.cell_mean, problem.fixed_cells))
     n_weights = sum(mean.size for mean, fixed in factors if fixed is None)
-    atoms = (sampling["atoms_genes"] + sampling["atoms_cells"]).to_numpy()
-    for name, trace, allowed in (
-        # The roots are how far a small, settled chain wanders: these traces are near chi-squared and Poisson.
-        ("chi-square", chi_squares, max(MAX_CHI_SQUARE_DRIFT * n_weights, math.sqrt(2 * n_weights))),
-        ("the number of atoms", atoms, max(MAX_ATOM_DRIFT * atoms.mean(), 2 * math.sqrt(atoms.mean()))),
-    ):
+    # The roots are how far a small, settled chain wanders: these traces are near chi-squared and Poisson.
+    name = problem.misfit_name.replace("_", "-")
+    traces = [(name, misfits, max(MAX_MISFIT_DRIFT * n_weights, math.sqrt(2 * n_weights)))]
+    if "atoms_genes" in sampling.columns:
+        atoms = (sampling["atoms_genes"] + sampling["atoms_cells"]).to_numpy()
+        traces.append(("the number of atoms", atoms, max(MAX_ATOM_DRIFT * atoms.mean(), 2 * math.sqrt(atoms.mean()))))
+    for name, trace, allowed in traces:
         early, late = halves(trace).mean(axis=1)
         if (r_hat := split_r_hat(trace)) > MAX_R_HAT and abs(late - early) > allowed:
             direction = "rising" if late > early else "falling"
-            return Settling(chi_squares, f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})")
-    return Settling(chi_squares, None)
+            return Settling(misfits, f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})")
+    return Settling(misfits, None)
 
 
 def empty_patterns(chain: Posterior) -> np.ndarray:
@@ -161,7 +167,7 @@ def _verdict(fault: str | None, chains: pl.DataFrame, patterns: pl.DataFrame) ->
         return f"Not converged: {fault}. Run again with several times as many iterations."
     findings = ["Converged: the fit was steady while samples were taken."]
     if (r_hat := chains["r_hat"].to_numpy()[chains["kept"].to_numpy()].item()) > MAX_R_HAT:
-        findings.append(f"Chi-square crept (R-hat {r_hat:.2f}), but by too little to matter.")
+        findings.append(f"The misfit crept (R-hat {r_hat:.2f}), but by too little to matter.")
     if n_empty := patterns["empty"].sum():
         findings.append(f"Empty patterns: {n_empty} of {len(patterns)}. The data support fewer than were asked for.")
     if len(chains) == 1:

@@ -2,7 +2,7 @@
 
 The first pass fits each subset freely, and their patterns on the shared side are averaged into a consensus. The second
 holds that, and samples the split side. R stops there, with no posterior for the shared side. A third pass holds the
-split side and samples the shared one, which gives its SDs, and the chi-square of the factors that are returned.
+split side and samples the shared one, which gives its SDs, and the misfit of the factors that are returned.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,12 @@ import polars as pl
 from cellgaps.cogaps.chains import Chain, Runner
 from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, total_weights
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, empty_patterns, settling
-from cellgaps.cogaps.posterior import Posterior
-from cellgaps.cogaps.problem import Floats, Problem
-from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.posterior import Floats, Posterior
+from cellgaps.cogaps.problem import Problem
+from cellgaps.cogaps.settings import Axis, Settings
 from cellgaps.cogaps.subsets.consensus import find_consensus
 from cellgaps.cogaps.subsets.record import Subsets
-from cellgaps.cogaps.subsets.split import OTHER, Members, Side, Split, deal, part_of
+from cellgaps.cogaps.subsets.split import OTHER, Members, Split, deal, part_of
 
 MIN_SUPPORT = 0.5
 MIN_STABILITY = 0.5
@@ -62,7 +62,7 @@ def fit_in_subsets(
 
 
 def fit_in_parts(
-    problem: Problem, settings: Settings, side: Side, n_parts: int, seed: int, name: str, runner: Runner
+    problem: Problem, settings: Settings, side: Axis, n_parts: int, seed: int, name: str, runner: Runner
 ) -> tuple[Posterior, list[Posterior]]:
     """Samples one side while the other is fixed. Its rows are then independent, so its parts are too.
 
@@ -80,14 +80,14 @@ def fit_in_parts(
     order, iterations = np.argsort(np.concatenate(parts)), fits[0].trace["iteration"]
     sums = {  # parts of slightly different shapes may record their traces at different iterations
         name: sum(np.interp(iterations, fit.trace["iteration"], fit.trace[name]) for fit in fits)
-        for name in ("atoms_genes", "atoms_cells", "chi_square")
+        for name in problem.trace_columns[1:]
     }
     lengths = {key: float(np.mean([fit.mean_queue_length[key] for fit in fits])) for key in fits[0].mean_queue_length}
     stacked: dict[str, Any] = {name: np.vstack([getattr(fit, name) for fit in fits])[order] for name in _FIELDS[side]}
     whole = replace(
         fits[0],
         **stacked,
-        chi_square=sum(fit.chi_square for fit in fits),
+        misfit=sum(fit.misfit for fit in fits),
         trace=pl.DataFrame({"iteration": iterations, **sums}, fits[0].trace.schema, strict=False),
         mean_queue_length=lengths,
         seed=seed,
@@ -96,7 +96,7 @@ def fit_in_parts(
 
 
 def _first_pass(
-    problem: Problem, settings: Settings, side: Side, sets: Sequence[Members], n_chains: int, runner: Runner
+    problem: Problem, settings: Settings, side: Axis, sets: Sequence[Members], n_chains: int, runner: Runner
 ) -> tuple[Floats, np.ndarray, list[dict[str, Any]]]:
     """The shared side of each subset's best chain, side by side; which of those patterns are empty; and the chains."""
     patterns, is_empty, rows, latest = [], [], list[dict[str, Any]](), list[Posterior]()
@@ -121,7 +121,7 @@ def _first_pass(
 
 
 def _pass_with(
-    held: np.ndarray, problem: Problem, settings: Settings, side: Side, n_parts: int, number: int, runner: Runner
+    held: np.ndarray, problem: Problem, settings: Settings, side: Axis, n_parts: int, number: int, runner: Runner
 ) -> _Pass:
     """Samples `side` while the other is `held`. The results are for held patterns that have a maximum of 1."""
     largest = held.max(axis=0)
@@ -143,7 +143,7 @@ def _pass_with(
     return _Pass(replace(whole, **matrices), [_summary(number, *each, problem) for each in enumerate(fits)])
 
 
-def _joined(second: Posterior, third: Posterior, side: Side) -> Posterior:
+def _joined(second: Posterior, third: Posterior, side: Axis) -> Posterior:
     """Each side from the pass that sampled it, scaled so that a pattern's largest cell weight is 1."""
     of_genes, of_cells = (third, second) if side == "cells" else (second, third)
     held_at, cell_maxima = _scales(_mean(second, side)), _scales(of_cells.cell_mean)
@@ -194,10 +194,10 @@ def _agreement(patterns: Floats) -> float:
 
 def _summary(number: int, subset: int, fit: Posterior, problem: Problem) -> dict[str, Any]:
     is_settled = settling(fit, problem).fault is None
-    return {"pass": number, "subset": subset, "chi_square": fit.chi_square, "converged": is_settled}
+    return {"pass": number, "subset": subset, problem.misfit_name: fit.misfit, "converged": is_settled}
 
 
-def _mean(fit: Posterior, side: Side) -> Floats:
+def _mean(fit: Posterior, side: Axis) -> Floats:
     return fit.cell_mean if side == "cells" else fit.gene_mean
 
 

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cellgaps.cogaps.problem import Floats
-from cellgaps.cogaps.subsets.split import Members, Side
+from cellgaps.cogaps.posterior import Floats
+from cellgaps.cogaps.settings import Axis
+from cellgaps.cogaps.subsets.split import Members
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Subsets:
     """Subsets, patterns and clusters are counted from 0."""
 
-    split: Side
+    split: Axis
     sets: list[Members]
     """The positions, among the result's cells or genes, of each subset's members."""
     first_pass: Floats

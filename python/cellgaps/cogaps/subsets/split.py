@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -10,22 +10,21 @@ import pandas as pd
 import scipy.sparse as sp
 
 from cellgaps.cogaps.problem import Problem
-from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.settings import MAX_SUBSETS, Axis, FitOptions
+from cellgaps.data.expression import Expression
 from cellgaps.data.names import some
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.options import number, whole_number
 from cellgaps.running.checkpoint import fingerprint
 
-MAX_SUBSETS = 1000
 MAX_CANDIDATES = 20_000
-"""Subsets x patterns. Matching them takes a table of all their pairs."""
+"""The limit on subsets x patterns. Matching them takes a table of all their pairs."""
 
-Side: TypeAlias = Literal["cells", "genes"]
 Members: TypeAlias = npt.NDArray[np.int64]
 Sets: TypeAlias = "CellValues | Iterable[Iterable[str] | Iterable[int]]"
 
-OTHER: dict[Side, Side] = {"cells": "genes", "genes": "cells"}
+OTHER: dict[Axis, Axis] = {"cells": "genes", "genes": "cells"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Split:
     Without groups, they are dealt at random.
     """
 
-    side: Side
+    side: Axis
     n_subsets: int
     groups: tuple[Members, ...] = ()
     weights: tuple[float, ...] = ()
@@ -62,7 +61,7 @@ class Split:
         return list(np.sort(np.hstack(drawn)))
 
 
-def deal(problem: Problem, side: Side, count: int, seed: int) -> list[Members]:
+def deal(problem: Problem, side: Axis, count: int, seed: int) -> list[Members]:
     """Up to `count` random, even parts of a side. Each has its share of the cells, or genes, that hold data."""
     is_used = has_data(problem, side)
     order, count = np.random.default_rng(seed).permutation(len(is_used)), min(count, int(is_used.sum()))
@@ -70,15 +69,15 @@ def deal(problem: Problem, side: Side, count: int, seed: int) -> list[Members]:
     return [np.sort(order[start::count]) for start in range(count)]
 
 
-def has_data(problem: Problem, side: Side) -> npt.NDArray[np.bool_]:
+def has_data(problem: Problem, side: Axis) -> npt.NDArray[np.bool_]:
     matrix = problem.matrix
-    is_data = matrix.data > 0 if problem.weights is None else (matrix.data > 0) & (problem.weights > 0)
+    is_data = (matrix.data > 0) & problem.is_counted()
     marks = sp.csr_matrix((is_data, matrix.indices, matrix.indptr), matrix.shape)
     along_cells, along_genes = (np.ones(length, np.bool_) for length in matrix.shape)
     return np.asarray(marks @ along_genes if side == "cells" else along_cells @ marks)
 
 
-def part_of(problem: Problem, side: Side, members: Members) -> Problem:
+def part_of(problem: Problem, side: Axis, members: Members) -> Problem:
     """The problem of some cells, or genes. Only the other side may have a fixed factor."""
     whole = problem.matrix
 
@@ -88,36 +87,23 @@ def part_of(problem: Problem, side: Side, members: Members) -> Problem:
         part.sort_indices()
         return part
 
-    weights = None if problem.weights is None else taken(problem.weights).data
-    return Problem(taken(whole.data), weights, problem.fixed_genes, problem.fixed_cells)
+    return problem.part(taken)
 
 
 def check_split(
-    problem: Problem,
-    settings: Settings,
-    side: Side,
-    table: pd.DataFrame,
-    chosen: npt.NDArray[np.bool_] | None,
-    *,
-    n_subsets: int | None,
-    subsets: "Sets | None",
-    sample_by: "CellValues | None",
-    sample_weights: Mapping[Any, float] | None,
+    problem: Problem, n_patterns: int, options: FitOptions, expression: Expression, chosen: npt.NDArray[np.bool_]
 ) -> Split:
-    """`table` is the input's obs or var, of whose rows the problem has the `chosen`, or else all."""
-    if sample_weights is not None and sample_by is None:
-        raise InputError("sample_weights needs sample_by, which names the groups")
-    if subsets is not None and sample_by is not None:
-        raise InputError("give subsets or sample_by, not both")
-    if any(settings.snapshots):
-        raise InputError("n_snapshots cannot be used with subsets, where no chain has both whole factors")
+    """The problem has the `chosen` genes of `expression`."""
+    side: Axis = options.split or ("cells" if problem.fixed_cells is None else "genes")
+    table = expression.annotations.obs if side == "cells" else expression.annotations.var
+    n_subsets, subsets, sample_by = options.n_subsets, options.subsets, options.sample_by
     is_fixed = {"cells": problem.fixed_cells is not None, "genes": problem.fixed_genes is not None}
     if is_fixed[side]:
         raise InputError(f"the {side} are fixed, so only the {OTHER[side]} can be split")
     if is_fixed[OTHER[side]] and (subsets is not None or sample_by is not None):
         raise InputError("subsets and sample_by choose where patterns are sought, but a fixed factor gives them")
-    is_used, n_patterns = has_data(problem, side), settings.n_patterns
-    places = np.arange(len(table)) if chosen is None else np.where(chosen, np.cumsum(chosen) - 1, -1)
+    is_used = has_data(problem, side)
+    places = np.arange(len(table)) if side == "cells" else np.where(chosen, np.cumsum(chosen) - 1, -1)
 
     def usable(rows: np.ndarray) -> Members:
         members = places[rows][places[rows] >= 0]
@@ -135,7 +121,7 @@ def check_split(
         smallest, which = int(is_used.sum()) // split.n_subsets, f"each of {split.n_subsets} subsets would have"
     if sample_by is not None:
         labelled = {name: usable(rows) for name, rows in _groups(sample_by, table, "sample_by", side).items()}
-        weights = _checked_weights(sample_weights, list(labelled))
+        weights = _checked_weights(options.sample_weights, list(labelled))
         drawn = [name for name, members in labelled.items() if len(members) and weights[name]]
         if not drawn:
             raise InputError(f"sample_by and sample_weights leave no {side} to draw")
@@ -150,7 +136,7 @@ def check_split(
     return split
 
 
-def _given_sets(subsets: Any, table: pd.DataFrame, side: Side) -> dict[Any, np.ndarray]:
+def _given_sets(subsets: Any, table: pd.DataFrame, side: Axis) -> dict[Any, np.ndarray]:
     if isinstance(subsets, Mapping):
         named = dict(subsets)
     elif isinstance(subsets, list | tuple) or (isinstance(subsets, np.ndarray) and subsets.ndim == 2):
@@ -162,7 +148,7 @@ def _given_sets(subsets: Any, table: pd.DataFrame, side: Side) -> dict[Any, np.n
     return {name: _rows(list(members), table.index, f"subset {name!r}", side) for name, members in named.items()}
 
 
-def _rows(members: list[Any], names: "pd.Index[Any]", what: str, side: Side) -> np.ndarray:
+def _rows(members: list[Any], names: "pd.Index[Any]", what: str, side: Axis) -> np.ndarray:
     kind = pd.api.types.infer_dtype(members, skipna=False)
     if kind == "boolean" and len(members) == len(names):
         return np.flatnonzero(members)
@@ -174,7 +160,7 @@ def _rows(members: list[Any], names: "pd.Index[Any]", what: str, side: Side) -> 
     return np.unique(rows)
 
 
-def _groups(source: "CellValues", table: pd.DataFrame, what: str, side: Side) -> dict[str, np.ndarray]:
+def _groups(source: "CellValues", table: pd.DataFrame, what: str, side: Axis) -> dict[str, np.ndarray]:
     """The rows that have each label, under the label's text. Those without a label are in no group."""
     codes, labels = pd.factorize(cell_values(source, table, what, allow_missing=True, kind=side.removesuffix("s")))
     rows = pd.Series(codes).groupby(codes).indices

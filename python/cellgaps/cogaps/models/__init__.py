@@ -1,0 +1,6 @@
+"""The noise models. Each is a kind of `Problem`."""
+
+from cellgaps.cogaps.models.normal import NormalProblem
+from cellgaps.cogaps.problem import Problem
+
+MODELS: dict[str, type[Problem]] = {kind.model: kind for kind in [NormalProblem]}

@@ -1,0 +1,156 @@
+"""The published model: each value is normal around the factors' product, with an SD, σ, that is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
+
+import numpy as np
+import numpy.typing as npt
+import polars as pl
+import scipy.sparse as sp
+
+from cellgaps import _native
+from cellgaps.cogaps.models.held_out import HeldOutEntries
+from cellgaps.cogaps.posterior import Floats, Posterior, Snapshot
+from cellgaps.cogaps.problem import MAX_VALUE, Arrays, HeldOut, Problem
+from cellgaps.cogaps.settings import Settings
+from cellgaps.data.expression import Expression
+from cellgaps.data.sparse import Matrix, to_native
+from cellgaps.errors import InputError
+from cellgaps.io.side.numbers import aligned_matrix
+from cellgaps.running.checkpoint import fingerprint
+
+MIN_SIGMA = 1e-8
+"""Down to this, 1/σ² stays far inside single precision."""
+_SNAPSHOT_FIELDS = ("snapshot_iterations", "snapshot_genes", "snapshot_cells")
+
+
+def sigma_of(values: Any, stated: Any = 0) -> np.ndarray:
+    """σ is what the user stated, where that is not zero, and otherwise max(0.1 x value, 0.1)."""
+    return np.asarray(np.where(stated > 0, stated, np.float32(0.1) * np.maximum(values, 1)))
+
+
+@dataclass(frozen=True)
+class NormalProblem(Problem):
+    model = "cogaps"
+    misfit_name = "chi_square"
+    trace_columns = ("iteration", "atoms_genes", "atoms_cells", misfit_name)
+
+    weights: Floats | None = None
+    """If σ was stated, this has 1/σ² for each stored entry of the matrix, which may then include zeros."""
+
+    def __post_init__(self) -> None:
+        largest = self.matrix.data.max(initial=0, where=True if self.weights is None else self.weights > 0)
+        if largest == 0:
+            raise InputError("nothing is left to fit: every chosen gene is zero, or has infinite uncertainty")
+        if largest > MAX_VALUE:
+            raise InputError(
+                f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}: use transform='log1p'"
+            )
+
+    def with_uncertainty(self, sigma: Matrix) -> Self:
+        """Takes σ from the stored entries of `sigma`. The others keep the default."""
+        # As the imaginary part, σ joins the data in one sparse sum that keeps the entries of both.
+        imaginary = np.zeros(sigma.nnz, np.complex64)
+        imaginary.imag = sigma.data
+        both = self.matrix.astype(np.float32) + sp.csr_matrix((imaginary, sigma.indices, sigma.indptr), sigma.shape)
+        both.sort_indices()
+        values = both.data.real.astype(np.float32)
+        weights = np.square(1 / sigma_of(values, both.data.imag))
+        return replace(self, matrix=sp.csr_matrix((values, both.indices, both.indptr), both.shape), weights=weights)
+
+    def _stated_sigma(self) -> Matrix:
+        if self.weights is None:
+            return sp.csr_matrix(([], ([], [])), self.matrix.shape, np.float32)
+        with np.errstate(divide="ignore"):
+            return sp.csr_matrix((self.weights**-0.5, self.matrix.indices, self.matrix.indptr), self.matrix.shape)
+
+    def is_counted(self) -> npt.NDArray[np.bool_]:
+        return super().is_counted() if self.weights is None else self.weights > 0
+
+    def fingerprints(self) -> dict[str, str]:
+        return super().fingerprints() | ({} if self.weights is None else {"uncertainty": fingerprint(self.weights)})
+
+    def part(self, take: Callable[[np.ndarray], Matrix]) -> Self:
+        weights = None if self.weights is None else take(self.weights).data
+        return replace(self, matrix=take(self.matrix.data), weights=weights)
+
+    def bytes_to_run(self, settings: Settings) -> int:
+        for_weights = sum(self.matrix.shape) * settings.n_patterns * (82 + 4 * sum(settings.snapshots))
+        return self.matrix.nnz * (16 if self.weights is None else 24) + for_weights
+
+    def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
+        fixed = [None if factor is None else factor.ravel() for factor in (self.fixed_genes, self.fixed_cells)]
+        return _native.Chain(job, to_native(self.matrix), self.weights, fixed, settings, seed)
+
+    def finish(self, chain: _native.Chain, job: _native.Job) -> Arrays:
+        fields: dict[str, Any] = chain.fit(job) | {"sweeps_per_turn": chain.sweeps_per_turn}
+        for name in self._fixed_fields():  # The many parts of one problem would each return a copy.
+            del fields[name]
+        snapshots = fields.pop("snapshots")
+        fields |= {name: [at[place] for at in snapshots] for place, name in enumerate(_SNAPSHOT_FIELDS)}
+        fields["mean_queue_length"] = np.array(fields["mean_queue_length"], np.float64)
+        fields["trace"] = np.array(fields["trace"], "i8,i8,i8,f8")
+        return {name: np.asarray(value) for name, value in fields.items()}
+
+    def posterior(self, result: Arrays, seed: int) -> Posterior:
+        fields: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in result.items()}
+        iterations, genes, cells = map(fields.pop, _SNAPSHOT_FIELDS)
+        lengths = zip(("genes", "cells"), fields["mean_queue_length"].tolist(), strict=True)
+        fields |= self._fixed_fields()
+        fields |= {
+            "misfit": fields.pop(self.misfit_name),
+            "trace": pl.DataFrame(fields["trace"].tolist(), self.trace_columns, orient="row"),
+            "snapshots": tuple(map(Snapshot, iterations.tolist(), genes, cells)),
+            "mean_queue_length": {side: length for side, length in lengths if not np.isnan(length)},
+        }
+        return Posterior(**fields, model=self.model, seed=seed)
+
+    def _fixed_fields(self) -> Arrays:
+        for side, factor in (("gene", self.fixed_genes), ("cell", self.fixed_cells)):
+            if factor is not None:
+                return {f"{side}_mean": factor, f"{side}_sd": np.zeros(factor.shape, np.float32)}
+        return {}
+
+    def hold_out(self, seed: int) -> HeldOut:
+        """Entries are hidden by an infinite σ. Their errors are weighted only if the user stated σ."""
+        stated, entries = self._stated_sigma(), HeldOutEntries.draw(self.matrix, seed)
+        if self.weights is not None:
+            entries = entries.weighted(sigma_of(entries.values, entries.of(stated)) ** -2.0)
+        training = self.with_uncertainty(entries.filled_with(np.inf) + stated)
+        seen = training.matrix.copy()
+        seen.data[~training.is_counted()] = 0
+        return HeldOut(
+            training, lambda fit: entries.errors(fit.cell_mean, fit.gene_mean), entries.error_without_patterns(seen)
+        )
+
+    def residuals(self, fit: Posterior, genes: np.ndarray) -> np.ndarray:
+        values = self.matrix[:, genes].toarray().astype(np.float32, copy=False)
+        sigma = sigma_of(values, self._stated_sigma()[:, genes].toarray())
+        return np.asarray((values - fit.cell_mean @ fit.gene_mean[genes].T) / sigma)
+
+
+def read_uncertainty(source: Any, expression: Expression) -> Matrix:
+    """σ for the cells and genes of `expression`, stored wherever it may differ from the default."""
+    cells, genes = expression.cell_names, expression.gene_names
+    sigma: Matrix
+    if sp.issparse(source):
+        sigma = sp.csr_matrix(cast(Matrix, source), dtype=np.float32, copy=True)
+        if sigma.shape != expression.matrix.shape:
+            raise InputError(f"uncertainty has the shape {sigma.shape}, and the data {expression.matrix.shape}")
+        sigma.sum_duplicates()
+        sigma.eliminate_zeros()
+    else:
+        dense = aligned_matrix(source, cells, genes, "uncertainty")
+        listed = dense != sigma_of(np.float32(0))
+        listed[expression.matrix.nonzero()] = True
+        sigma = sp.csr_matrix(listed, dtype=np.float32)
+        sigma.data = dense[listed]
+    bad = np.flatnonzero(~(sigma.data >= MIN_SIGMA))
+    if bad.size:
+        cell, gene = cells[int(np.searchsorted(sigma.indptr, bad[0], "right")) - 1], genes[int(sigma.indices[bad[0]])]
+        raise InputError(
+            f"the uncertainty for cell {cell!r}, gene {gene!r} is {sigma.data[bad[0]]:g}."
+            f" It must be at least {MIN_SIGMA:g}, or infinite to ignore the entry."
+        )
+    return sigma

@@ -1,0 +1,83 @@
+"""The plain record of a fit, which everything that interprets or draws one takes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar, cast
+
+import anndata
+import polars as pl
+
+from cellgaps.cogaps.diagnostics.verdict import Diagnostics
+from cellgaps.cogaps.models import MODELS
+from cellgaps.cogaps.posterior import Posterior
+from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.subsets.record import Subsets
+from cellgaps.cogaps.transform import Transform
+from cellgaps.data.names import Names
+from cellgaps.patterns.choice import PatternChoice
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    """Enough to tell the data that were fitted from other data."""
+
+    n_genes: int
+    """How many genes the input had, before `mask_var`."""
+    shape: tuple[int, int]
+    """How many cells and genes were fitted."""
+    total: float
+    """The sum of the fitted values, after the transform."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Posterior):
+    pattern_names: list[str]
+    annotations: anndata.AnnData
+    """The input's obs, var, obsm and so on, for the genes that were fitted. It has no X."""
+    settings: Settings
+    transform: Transform
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    source: Path | None = None
+    choice: PatternChoice | None = None
+    """The sweep that chose the number of patterns, after `-k auto`."""
+    subsets: Subsets | None = None
+    """The first pass, if the patterns are a consensus of subsets. `trace` is then the sum over the last pass."""
+    given: InputSummary | None = None
+    """The size and the total of the input. A result of R CoGAPS has none."""
+
+    @property
+    def misfit_name(self) -> str:
+        """What the model calls its `misfit`, in the trace, in tables and in files."""
+        return MODELS[self.model].misfit_name
+
+    @property
+    def chi_square(self) -> float:
+        """The published model's misfit: the χ² of `cell_mean @ gene_mean.T` against the transformed data."""
+        if self.misfit_name != "chi_square":
+            raise AttributeError(f"model={self.model!r} has no chi-square. Its `misfit` is the {self.misfit_name}.")
+        return self.misfit
+
+    @property
+    def patterns(self) -> pl.DataFrame:
+        """For each pattern: its `share` of the fitted matrix, its `stability` (mean similarity to its partners in the
+        other chains), how many chains it was `found_by`, and whether it is `empty`.
+
+        In a consensus, `stability` is the mean correlation between the subsets' versions of a pattern, and in place of
+        `found_by`, `support` is the share of the subsets that gave one.
+        """
+        return pl.DataFrame([pl.Series("pattern", self.pattern_names), *self.diagnostics.patterns])
+
+    @property
+    def n_patterns(self) -> int:
+        return len(self.pattern_names)
+
+    @property
+    def gene_names(self) -> Names:
+        return cast(Names, self.annotations.var_names)
+
+    @property
+    def cell_names(self) -> Names:
+        return cast(Names, self.annotations.obs_names)
+
+
+AnyFit = TypeVar("AnyFit", bound=Fit)

@@ -1,0 +1,74 @@
+"""Runs the chains of a factorization, and makes the record of the best. `factorize` and projection both start here."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from cellgaps.cogaps.chains import Chain, Runner, require_room_for_results
+from cellgaps.cogaps.diagnostics.modes import best_of, heaviest_first
+from cellgaps.cogaps.diagnostics.verdict import diagnose
+from cellgaps.cogaps.posterior import Posterior
+from cellgaps.cogaps.prepare import prepare
+from cellgaps.cogaps.problem import Problem, read_fixed
+from cellgaps.cogaps.settings import FitOptions, Settings
+from cellgaps.cogaps.subsets.passes import fit_in_parts, fit_in_subsets
+from cellgaps.cogaps.subsets.split import Split, check_split
+from cellgaps.data.expression import Expression
+from cellgaps.errors import InputError
+from cellgaps.patterns.fit import AnyFit, InputSummary
+from cellgaps.running.execution import Execution
+
+
+def fit_patterns(
+    kind: type[AnyFit], expression: Expression, n_patterns: object, options: FitOptions, execution: Execution
+) -> AnyFit:
+    """`kind` is the class of the result."""
+    problem, transform, chosen = prepare(expression, options)
+    annotations = expression.to_anndata()[:, chosen].copy()
+    fixed, names = None, None
+    if options.fixed_genes is not None:
+        fixed, names = read_fixed(options.fixed_genes, annotations.var_names, "fixed_genes", "gene")
+        problem = replace(problem, fixed_genes=fixed)
+    if options.fixed_cells is not None:
+        fixed, names = read_fixed(options.fixed_cells, annotations.obs_names, "fixed_cells", "cell")
+        problem = replace(problem, fixed_cells=fixed)
+    if fixed is not None and n_patterns not in (None, fixed.shape[1]):
+        raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {fixed.shape[1]} patterns")
+    settings, n_chains = options.settings(n_patterns if fixed is None else fixed.shape[1]), options.n_chains
+    split = check_split(problem, settings.n_patterns, options, expression, chosen) if options.has_subsets else None
+    require_room_for_results(problem, settings, n_chains)
+
+    agreed = asdict(settings) | {"n_chains": n_chains} | (split.options() if split else {"n_subsets": None})
+    runner = Runner(execution, problem, "factorize", agreed, split.fingerprints() if split else {})
+    if split and problem.is_free:
+        posterior, diagnostics, subsets = fit_in_subsets(problem, settings, split, n_chains, runner)
+    else:
+        chains = _run_chains(problem, settings, split, n_chains, runner)
+        posterior = best_of(chains)
+        diagnostics, subsets = diagnose(posterior, chains, problem), None
+    return kind(
+        **vars(replace(posterior, seed=runner.seed)),  # This is the seed that repeats the whole call.
+        diagnostics=diagnostics,
+        subsets=subsets,
+        pattern_names=names or [f"pattern_{number + 1}" for number in range(settings.n_patterns)],
+        annotations=annotations,
+        settings=settings,
+        transform=transform,
+        source=expression.source,
+        given=InputSummary(len(chosen), problem.matrix.shape, float(problem.matrix.data.sum(dtype=np.float64))),
+    )
+
+
+def _run_chains(
+    problem: Problem, settings: Settings, split: Split | None, n_chains: int, runner: Runner
+) -> list[Posterior]:
+    """Chain i has the seed `runner.seed + i`. With a `split`, the other side is fixed."""
+    seeds, fits = enumerate(range(runner.seed, runner.seed + n_chains)), list[Posterior]()
+    if split:
+        return [
+            fit_in_parts(problem, settings, split.side, split.n_subsets, seed, f"chain_{index}", runner)[0]
+            for index, seed in seeds
+        ]
+    chains = (Chain(f"chain_{index}", problem, settings, seed) for index, seed in seeds)
+    runner.run(chains, "factorize", n_chains * settings.n_iterations, fits.append)
+    return list(map(heaviest_first, fits)) if problem.is_free else fits
