@@ -66,10 +66,6 @@ def job_of(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         yield options | ({} if client is None else {"executor": client})
 
 
-def running_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return given(arguments, "seed", "threads") | {"progress": False if arguments.quiet else None}
-
-
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Those of the named options that the user set, so that defaults are stated in the Python API alone."""
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
