@@ -3,14 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
-
-import numpy as np
-import numpy.typing as npt
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from cellgaps import _native
 from cellgaps.cogaps.posterior import Posterior
-from cellgaps.cogaps.problem import Arrays, NativeChain, Problem
+from cellgaps.cogaps.problem import Arrays, Problem
 from cellgaps.cogaps.settings import Settings
 from cellgaps.memory import require_memory
 from cellgaps.running.checkpoint import INTERVAL_SECONDS
@@ -26,6 +23,10 @@ log = logging.getLogger("cellgaps")
 MIN_LEG_SECONDS = 1.0
 _BYTES_PER_LEG_SECOND = 20e6
 
+T = TypeVar("T")
+_Summary: TypeAlias = Callable[[list[Posterior]], T]
+_Leg: TypeAlias = tuple[int, Arrays]
+
 
 class Chain(NamedTuple):
     """A chain to run. `name` is its own among those that share a checkpoint."""
@@ -39,19 +40,12 @@ class Chain(NamedTuple):
 class Runner:
     """Runs all the chains of one call. `options` and `data` are what else a checkpoint must agree with."""
 
-    def __init__(
-        self,
-        execution: Execution,
-        problem: Problem,
-        job: str,
-        options: Mapping[str, object],
-        data: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, execution: Execution, problem: Problem, job: str, options: Mapping[str, object], **data: str):
         self._execution = execution
-        self._checkpoint = execution.resume(job, options, lambda: {**problem.fingerprints(), **(data or {})})
+        self._checkpoint = execution.resume(job, options, lambda: problem.fingerprints() | data)
         self.seed = execution.seed
         self._kept: dict[str, Arrays] = {}  # Each chain has its "state" while it runs, and then its result.
-        self._running: tuple[str, NativeChain] | None = None
+        self._running: tuple[str, _native.Chain] | None = None
         for key, array in self._checkpoint.state.items():
             name, _, field = key.partition(".")
             self._kept.setdefault(name, {})[field] = array
@@ -59,23 +53,28 @@ class Runner:
             n_finished = sum("state" not in arrays for arrays in self._kept.values())
             log.info("resuming from %s, with %d finished chains", self._checkpoint.path, n_finished)
 
-    def run(
-        self, chains: Iterable[Chain], label: str, n_iterations: int, receive: Callable[[Posterior], object]
-    ) -> None:
-        """Gives `receive` each chain's result, in order. `n_iterations` is the sum over the chains, for the bar."""
-        with (
-            self._execution.bar(label, 2 * n_iterations, "sweep") as advance,
-            self._checkpoint.saved_on_exit(self._state),
-        ):
+    def run(self, chains: Iterable[Chain], label: str, n_iterations: int, size: int, summary: _Summary[T]) -> list[T]:
+        """The `summary` of every `size` chains' results, in order. `n_iterations` is the sum over all, for the bar."""
+        latest, summaries = list[Posterior](), []
+
+        def receive(fit: Posterior) -> None:
+            latest.append(fit)
+            if len(latest) == size:
+                summaries.append(summary(latest.copy()))
+                latest.clear()
+
+        bar = self._execution.bar(label, 2 * n_iterations, "sweep")
+        with bar as advance, self._checkpoint.saved_on_exit(self._state):
             if workers := self._execution.workers:
                 workers.run(self._tasks(workers, chains, advance), receive)
-                return
-            for chain in chains:
-                receive(self._recall(chain, advance) or self._run_here(chain, advance))
+            else:
+                for chain in chains:
+                    receive(self._recall(chain, advance) or self._run_here(chain, advance))
+        return summaries
 
     def _run_here(self, chain: Chain, advance: Advance) -> Posterior:
         job = self._execution.job(advance)
-        running = _start(chain.problem, chain.settings, chain.seed, self._kept.get(chain.name, {}).get("state"), job)
+        running = _start(chain.problem, chain.settings, chain.seed, self._kept.get(chain.name, {}), job)
         self._running = chain.name, running
         advance(running.sweeps_done)
         while not running.is_finished:
@@ -98,7 +97,7 @@ class Runner:
         seconds = max(MIN_LEG_SECONDS, chain.problem.bytes_to_run(chain.settings) / _BYTES_PER_LEG_SECOND)
         arrays, counted = self._kept.get(chain.name, {}), 0
         while not arrays or "state" in arrays:
-            leg = partial(_run_leg, chain.settings, chain.seed, arrays.get("state"), seconds)
+            leg = partial(_run_leg, chain.settings, chain.seed, arrays, seconds)
             sweeps_done, arrays = yield Call(leg, shared_problem)
             advance(sweeps_done - counted)
             counted = sweeps_done
@@ -132,24 +131,15 @@ def require_room_for_results(problem: Problem, settings: Settings, n_chains: int
     require_memory(n_bytes, f"keeping {n_chains:,} chains of {settings.n_patterns} patterns")
 
 
-def _start(
-    problem: Problem, settings: Settings, seed: int, state: npt.NDArray[np.uint8] | None, job: _native.Job
-) -> NativeChain:
+def _start(problem: Problem, settings: Settings, seed: int, state: Arrays, job: _native.Job) -> _native.Chain:
     require_memory(problem.bytes_to_run(settings), f"factorizing with {settings.n_patterns} patterns")
     chain = problem.start(settings, seed, job)
-    if state is not None:
-        chain.restore(state)
+    if state:
+        chain.restore(state["state"])
     return chain
 
 
-def _run_leg(
-    settings: Settings,
-    seed: int,
-    state: npt.NDArray[np.uint8] | None,
-    seconds: float,
-    problem: Problem,
-    job: _native.Job,
-) -> tuple[int, Arrays]:
+def _run_leg(settings: Settings, seed: int, state: Arrays, seconds: float, problem: Problem, job: _native.Job) -> _Leg:
     chain = _start(problem, settings, seed, state, job)
     chain.advance(job, seconds)
     return chain.sweeps_done, problem.finish(chain, job) if chain.is_finished else {"state": chain.store()}

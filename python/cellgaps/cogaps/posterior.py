@@ -9,6 +9,9 @@ import polars as pl
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 
+MATRICES = {"cells": ("cell_mean", "cell_sd"), "genes": ("gene_mean", "gene_sd", "top_share")}
+"""A posterior's matrices, under what their rows are. Each has a column for every pattern."""
+
 
 class Snapshot(NamedTuple):
     """The two factors after `iteration` sweeps, counted through both phases."""

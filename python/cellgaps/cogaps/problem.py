@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -21,17 +21,6 @@ Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
 
 MAX_VALUE = 1e12
 """Up to this, squares stay far inside single precision."""
-
-
-class NativeChain(Protocol):
-    """A chain in the Rust core."""
-
-    sweeps_done: int
-    is_finished: bool
-
-    def advance(self, job: _native.Job, seconds: float) -> None: ...
-    def store(self) -> npt.NDArray[np.uint8]: ...
-    def restore(self, stored: npt.NDArray[np.uint8]) -> None: ...
 
 
 class HeldOut(NamedTuple):
@@ -84,10 +73,11 @@ class Problem(ABC):
     def bytes_to_run(self, settings: Settings) -> int: ...
 
     @abstractmethod
-    def start(self, settings: Settings, seed: int, job: _native.Job) -> NativeChain: ...
+    def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
+        """A new chain in the Rust core. Every model's has the same methods."""
 
     @abstractmethod
-    def finish(self, chain: Any, job: _native.Job) -> Arrays:
+    def finish(self, chain: _native.Chain, job: _native.Job) -> Arrays:
         """A finished chain's result. Plain arrays suit a checkpoint, and a forked worker, in which Polars may hang."""
 
     @abstractmethod

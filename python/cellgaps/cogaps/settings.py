@@ -179,3 +179,15 @@ class FitOptions(ModelOptions):
         count, phase = self.n_snapshots, self.snapshot_phase
         snapshots = count * (phase != "sampling"), count * (phase != "equilibration")
         return self._settings(n_patterns, self.n_iterations, snapshots)
+
+    def sweep(self, n_patterns: object, **asked: Any) -> SweepOptions | None:
+        """The sweep that n_patterns="auto" asks for. This refuses now what the fit would refuse only after it."""
+        asked = {name: value for name, value in asked.items() if value is not None}
+        if not (isinstance(n_patterns, str) and n_patterns == "auto"):
+            if asked:
+                raise InputError('candidates and sweep_iterations need n_patterns="auto" (-k auto)')
+            return None
+        if self.fixed_genes is not None or self.fixed_cells is not None or self.has_subsets:
+            raise InputError('"auto" fits the whole matrix freely, so it cannot be used with subsets or a fixed factor')
+        self.settings(1)
+        return SweepOptions(**ModelOptions.among(vars(self)), **asked)

@@ -4,19 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from cellgaps.cogaps.settings import (
-    Axis,
-    FitOptions,
-    ModelOptions,
-    PerSide,
-    Sampler,
-    SnapshotPhase,
-    SweepOptions,
-    TransformName,
-)
+from cellgaps.cogaps.settings import Axis, FitOptions, PerSide, Sampler, SnapshotPhase, TransformName
 from cellgaps.cogaps.subsets.split import Sets
 from cellgaps.cogaps.transform import Transform
-from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues, GeneSelection
@@ -82,7 +72,7 @@ def factorize(
     ((200, 3), (300, 3))
     """
     options, running = FitOptions.of(locals()), RunOptions.among(locals())
-    sweep = _sweep_options(n_patterns, options, candidates=candidates, n_iterations=sweep_iterations)
+    sweep = options.sweep(n_patterns, candidates=candidates, n_iterations=sweep_iterations)
     with Execution(**running) as execution:
         receiver = receiver_of_key(data, key_added, layer)
         expression, choice = as_expression(data, layer=layer), None
@@ -94,18 +84,3 @@ def factorize(
         fit._add_to(receiver, key_added, expression.gene_names)
     fit.diagnostics.warn(stacklevel=2)
     return fit
-
-
-def _sweep_options(n_patterns: object, options: FitOptions, **asked: Any) -> SweepOptions | None:
-    """Refuses now what the fit would refuse only after the sweep."""
-    asked = {name: value for name, value in asked.items() if value is not None}
-    if not (isinstance(n_patterns, str) and n_patterns == "auto"):
-        if asked:
-            raise InputError('candidates and sweep_iterations need n_patterns="auto" (-k auto)')
-        return None
-    if options.fixed_genes is not None or options.fixed_cells is not None:
-        raise InputError('a fixed factor sets the number of patterns, so it cannot be "auto"')
-    if options.has_subsets:
-        raise InputError('"auto" fits the whole matrix many times, so it cannot be used with subsets')
-    options.settings(1)
-    return SweepOptions(**ModelOptions.among(vars(options)), **asked)

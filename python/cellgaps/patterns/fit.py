@@ -11,7 +11,7 @@ from cellgaps.cogaps.diagnostics.verdict import Diagnostics
 from cellgaps.cogaps.models import MODELS
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.settings import Settings
-from cellgaps.cogaps.subsets.record import Subsets
+from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.names import Names
 from cellgaps.patterns.choice import PatternChoice

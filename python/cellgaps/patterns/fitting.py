@@ -39,7 +39,7 @@ def fit_patterns(
     require_room_for_results(problem, settings, n_chains)
 
     agreed = asdict(settings) | {"n_chains": n_chains} | (split.options() if split else {"n_subsets": None})
-    runner = Runner(execution, problem, "factorize", agreed, split.fingerprints() if split else {})
+    runner = Runner(execution, problem, "factorize", agreed, **split.fingerprints() if split else {})
     if split and problem.is_free:
         posterior, diagnostics, subsets = fit_in_subsets(problem, settings, split, n_chains, runner)
     else:
@@ -63,12 +63,8 @@ def _run_chains(
     problem: Problem, settings: Settings, split: Split | None, n_chains: int, runner: Runner
 ) -> list[Posterior]:
     """Chain i has the seed `runner.seed + i`. With a `split`, the other side is fixed."""
-    seeds, fits = enumerate(range(runner.seed, runner.seed + n_chains)), list[Posterior]()
+    chains = [Chain(f"chain_{index}", problem, settings, runner.seed + index) for index in range(n_chains)]
     if split:
-        return [
-            fit_in_parts(problem, settings, split.side, split.n_subsets, seed, f"chain_{index}", runner)[0]
-            for index, seed in seeds
-        ]
-    chains = (Chain(f"chain_{index}", problem, settings, seed) for index, seed in seeds)
-    runner.run(chains, "factorize", n_chains * settings.n_iterations, fits.append)
+        return [fit_in_parts(chain, split.side, split.n_subsets, runner)[0] for chain in chains]
+    [fits] = runner.run(chains, "factorize", n_chains * settings.n_iterations, n_chains, list)
     return list(map(heaviest_first, fits)) if problem.is_free else fits

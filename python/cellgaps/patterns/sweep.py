@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -92,16 +93,9 @@ def _sweep(problem: Problem, ladder: list[Settings], n_chains: int, execution: E
 
     def try_out(some: Sequence[Settings], seeds: range) -> dict[int, _Trial]:
         chains = [Chain(f"k_{each.n_patterns}_{n}", held_out.training, each, n) for each in some for n in seeds]
-        trials, latest = {}, []
-
-        def receive(fit: Posterior) -> None:
-            latest.append(fit)
-            if len(latest) == len(seeds):
-                trials[fit.gene_mean.shape[1]] = _trial(latest, held_out)
-                latest.clear()
-
-        runner.run(chains, "choosing K", len(chains) * ladder[0].n_iterations, receive)
-        return trials
+        summary = partial(_trial, held_out=held_out)
+        trials = runner.run(chains, "choosing K", len(chains) * ladder[0].n_iterations, len(seeds), summary)
+        return {each.n_patterns: trial for each, trial in zip(some, trials, strict=True)}
 
     # The largest goes first, so that a sweep too large for memory is refused at once.
     trials = try_out(ladder[::-1], seeds[:n_chains])
@@ -131,11 +125,9 @@ def _trial(chains: Sequence[Posterior], held_out: HeldOut) -> _Trial:
 def _table(trials: dict[int, _Trial]) -> pl.DataFrame:
     means = {count: float(trials[count].errors.mean(dtype=np.float64)) for count in sorted(trials)}
     lowest = min(means, key=means.__getitem__)
-    rows = []
-    for count, mean in means.items():
-        # Candidates are scored on the same entries, so their differences are far surer than their errors.
-        excesses = trials[count].errors - trials[lowest].errors
-        excess_se = float(excesses.std(dtype=np.float64) / np.sqrt(len(excesses)))
-        scores = {"n_patterns": count, "error": mean, "excess": mean - means[lowest], "excess_se": excess_se}
-        rows.append(scores | trials[count].summary)
-    return pl.DataFrame({name: np.array([row[name] for row in rows]) for name in rows[0]}, nan_to_null=True)
+    # Candidates are scored on the same entries, so their differences are far surer than their errors.
+    spreads = {count: (trials[count].errors - trials[lowest].errors).std(dtype=np.float64) for count in means}
+    errors, root = np.array(list(means.values())), np.sqrt(len(trials[lowest].errors))
+    scores = {"error": errors, "excess": errors - errors.min(), "excess_se": np.array(list(spreads.values())) / root}
+    summaries = {name: np.array([trials[count].summary[name] for count in means]) for name in trials[lowest].summary}
+    return pl.DataFrame({"n_patterns": list(means), **scores, **summaries}, nan_to_null=True)

@@ -10,7 +10,6 @@ from cellgaps.patterns.fit import Fit
 from cellgaps.plot.base import panels, plot
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -51,11 +50,7 @@ def pattern_choice(choice: PatternChoice) -> "Figure":
         both[1].set(title="Stability across seeds", ylim=(min(0, table["min_stability"].min()) - 0.05, 1.05))
         both[1].legend()
     for axes in both:
-        _mark_choice(axes, choice.best)
+        axes.axvline(choice.best, color="0.4", linestyle="--", linewidth=0.8)
+        axes.locator_params(axis="x", integer=True)
+        axes.set_xlabel("patterns (K)")
     return figure
-
-
-def _mark_choice(axes: "Axes", best: int) -> None:
-    axes.axvline(best, color="0.4", linestyle="--", linewidth=0.8)
-    axes.locator_params(axis="x", integer=True)
-    axes.set_xlabel("patterns (K)")

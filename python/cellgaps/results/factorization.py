@@ -10,7 +10,7 @@ from cellgaps.cogaps.diagnostics.verdict import Diagnostics
 from cellgaps.cogaps.models import MODELS
 from cellgaps.cogaps.posterior import Snapshot
 from cellgaps.cogaps.settings import Settings, TransformName
-from cellgaps.cogaps.subsets.record import Subsets
+from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.annotated import annotations_of, fresh_copy
 from cellgaps.data.names import Names, some

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cellgaps.cogaps.posterior import Posterior, Snapshot
+from cellgaps.cogaps.posterior import MATRICES, Posterior, Snapshot
 
 SAME_PATTERN = 0.9
 """The similarity from which two chains are taken to have found the same pattern."""
@@ -19,11 +19,9 @@ def total_weights(posterior: Posterior) -> np.ndarray:
 
 def heaviest_first(posterior: Posterior) -> Posterior:
     order = np.argsort(-total_weights(posterior), kind="stable")
-    matrices = ("gene_mean", "gene_sd", "cell_mean", "cell_sd", "top_share")
+    matrices = {name: getattr(posterior, name).take(order, 1) for names in MATRICES.values() for name in names}
     snapshots = (Snapshot(at.iteration, at.genes.take(order, 1), at.cells.take(order, 1)) for at in posterior.snapshots)
-    return replace(
-        posterior, **{name: getattr(posterior, name).take(order, 1) for name in matrices}, snapshots=tuple(snapshots)
-    )
+    return replace(posterior, **matrices, snapshots=tuple(snapshots))
 
 
 def best_of(chains: Sequence[Posterior]) -> Posterior:

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -63,26 +62,21 @@ class Diagnostics:
             warnings.warn(self.verdict, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
-class Settling(NamedTuple):
-    misfits: np.ndarray
-    fault: str | None
-
-
 def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> Diagnostics:
     """`kept` is one of `chains`, which all ran on `problem`."""
     position = next(index for index, chain in enumerate(chains) if chain is kept)
-    settled = [settling(chain, problem) for chain in chains]
+    faults = [unsettled(chain, problem) for chain in chains]
+    misfits = np.array([_sampling_phase(chain)[problem.misfit_name].to_numpy() for chain in chains])
     alike = np.array([similarities(kept, chain) for chain in chains])
     same_mode = alike.min(axis=1) >= SAME_PATTERN
-    r_hats = np.array([split_r_hat(each.misfits) for each in settled])
-    sample_sizes = np.array([effective_samples(each.misfits) for each in settled])
+    r_hats, sample_sizes = (np.array(list(map(measure, misfits))) for measure in (split_r_hat, effective_samples))
     by_chain = pl.DataFrame(
         {
             "seed": pl.Series([chain.seed for chain in chains], dtype=pl.UInt64),
             problem.misfit_name: [chain.misfit for chain in chains],
             "r_hat": r_hats,
             "effective_samples": sample_sizes,
-            "converged": [each.fault is None for each in settled],
+            "converged": [fault is None for fault in faults],
             "similarity": alike.min(axis=1),
             "same_mode": same_mode,
             "kept": np.arange(len(chains)) == position,
@@ -99,16 +93,14 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
         },
         nan_to_null=True,
     )
-    in_mode = np.array([each.misfits for each in settled])[same_mode]
     n_ignored = np.count_nonzero(~problem.is_counted())
-    fault = settled[position].fault
     return Diagnostics(
-        converged=fault is None,
-        verdict=_verdict(fault, by_chain, by_pattern),
+        converged=faults[position] is None,
+        verdict=_verdict(faults[position], r_hats[position], by_chain, by_pattern),
         misfit_per_entry=kept.misfit / float(math.prod(problem.matrix.shape) - n_ignored),
         r_hat=float(r_hats[position]),
         effective_samples=float(sample_sizes[position]),
-        r_hat_across_chains=split_r_hat(in_mode) if len(in_mode) > 1 else math.nan,
+        r_hat_across_chains=split_r_hat(misfits[same_mode]) if same_mode.sum() > 1 else math.nan,
         chains=by_chain,
         patterns=by_pattern,
     )
@@ -133,11 +125,12 @@ def _is_short(sampling: pl.DataFrame) -> bool:
     return len(sampling) < MIN_SAMPLES or sampling["iteration"][-1] < 2 * MIN_ITERATIONS
 
 
-def settling(chain: Posterior, problem: Problem) -> Settling:
+def unsettled(chain: Posterior, problem: Problem) -> str | None:
+    """Says what shows that the chain had not settled, if anything does."""
     sampling = _sampling_phase(chain)
     misfits = sampling[problem.misfit_name].to_numpy()
     if _is_short(sampling):
-        return Settling(misfits, "the run was too short to show that the chain had settled")
+        return "the run was too short to show that the chain had settled"
     factors = ((chain.gene_mean, problem.fixed_genes), (chain.cell_mean, problem.fixed_cells))
     n_weights = sum(mean.size for mean, fixed in factors if fixed is None)
     # The roots are how far a small, settled chain wanders: these traces are near chi-squared and Poisson.
@@ -150,26 +143,27 @@ def settling(chain: Posterior, problem: Problem) -> Settling:
         early, late = halves(trace).mean(axis=1)
         if (r_hat := split_r_hat(trace)) > MAX_R_HAT and abs(late - early) > allowed:
             direction = "rising" if late > early else "falling"
-            return Settling(misfits, f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})")
-    return Settling(misfits, None)
+            return f"{name} was still {direction} while samples were taken (R-hat {r_hat:.2f})"
+    return None
 
 
 def empty_patterns(chain: Posterior) -> np.ndarray:
-    return np.asarray(_is_faint(chain.gene_mean, chain.gene_sd) | _is_faint(chain.cell_mean, chain.cell_sd))
+    genes, cells = chain.gene_mean > MIN_Z * chain.gene_sd, chain.cell_mean > MIN_Z * chain.cell_sd
+    return np.asarray(~(genes.any(axis=0) & cells.any(axis=0)))
 
 
-def _is_faint(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    return np.asarray((mean <= MIN_Z * sd).all(axis=0))
+def emptiness(patterns: pl.DataFrame) -> list[str]:
+    count, advice = patterns["empty"].sum(), "The data support fewer than were asked for."
+    return [f"Empty patterns: {count} of {len(patterns)}. {advice}"] if count else []
 
 
-def _verdict(fault: str | None, chains: pl.DataFrame, patterns: pl.DataFrame) -> str:
+def _verdict(fault: str | None, r_hat: float, chains: pl.DataFrame, patterns: pl.DataFrame) -> str:
     if fault:
         return f"Not converged: {fault}. Run again with several times as many iterations."
     findings = ["Converged: the fit was steady while samples were taken."]
-    if (r_hat := chains["r_hat"].to_numpy()[chains["kept"].to_numpy()].item()) > MAX_R_HAT:
+    if r_hat > MAX_R_HAT:
         findings.append(f"The misfit crept (R-hat {r_hat:.2f}), but by too little to matter.")
-    if n_empty := patterns["empty"].sum():
-        findings.append(f"Empty patterns: {n_empty} of {len(patterns)}. The data support fewer than were asked for.")
+    findings += emptiness(patterns)
     if len(chains) == 1:
         findings.append("Other seeds may find other patterns: run several chains to see.")
     elif chains["same_mode"].all():

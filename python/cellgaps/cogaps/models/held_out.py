@@ -1,11 +1,10 @@
 """Entries that a fit is not shown, so that they can test it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.sparse as sp
 
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
@@ -35,18 +34,6 @@ class HeldOutEntries:
         places = np.sort(np.random.default_rng(seed).choice(size, count, replace=False))
         cells, genes = np.divmod(places, matrix.shape[1])
         return cls(matrix, cells, genes, np.ravel(matrix[cells, genes]).astype(np.float64), np.ones(count))
-
-    def of(self, matrix: Matrix) -> np.ndarray:
-        return np.ravel(matrix[self.cells, self.genes]).astype(np.float64)
-
-    def weighted(self, weights: np.ndarray) -> Self:
-        if not weights.any():
-            raise InputError("nearly every entry has infinite uncertainty, so none could be held out")
-        return replace(self, weights=weights)
-
-    def filled_with(self, value: float) -> Matrix:
-        values = np.full(len(self.values), value, np.float32)
-        return sp.csr_matrix((values, (self.cells, self.genes)), self.matrix.shape)
 
     def errors(self, cell_weights: np.ndarray, gene_weights: np.ndarray) -> np.ndarray:
         """The weighted, squared error at each entry, of the best straight-line function of the factors' product.

@@ -115,9 +115,13 @@ class NormalProblem(Problem):
     def hold_out(self, seed: int) -> HeldOut:
         """Entries are hidden by an infinite σ. Their errors are weighted only if the user stated σ."""
         stated, entries = self._stated_sigma(), HeldOutEntries.draw(self.matrix, seed)
+        places = entries.cells, entries.genes
         if self.weights is not None:
-            entries = entries.weighted(sigma_of(entries.values, entries.of(stated)) ** -2.0)
-        training = self.with_uncertainty(entries.filled_with(np.inf) + stated)
+            entries.weights[:] = sigma_of(entries.values, np.ravel(stated[places]).astype(np.float64)) ** -2.0
+        if not entries.weights.any():
+            raise InputError("nearly every entry has infinite uncertainty, so none could be held out")
+        infinite = np.full(len(entries.values), np.inf, np.float32)
+        training = self.with_uncertainty(sp.csr_matrix((infinite, places), self.matrix.shape) + stated)
         seen = training.matrix.copy()
         seen.data[~training.is_counted()] = 0
         return HeldOut(

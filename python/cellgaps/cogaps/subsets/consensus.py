@@ -1,14 +1,38 @@
 """Matches the patterns that several subsets found, and averages them (Stein-O'Brien et al. 2017)."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import polars as pl
 
 from cellgaps.cogaps.diagnostics.modes import correlations
+from cellgaps.cogaps.posterior import Floats
+from cellgaps.cogaps.settings import Axis
 
 _Cluster: TypeAlias = npt.NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subsets:
+    """What a fit in subsets keeps of its first pass. Subsets, patterns and clusters are counted from 0."""
+
+    split: Axis
+    sets: list[npt.NDArray[np.int64]]
+    """The positions, among the result's cells or genes, of each subset's members."""
+    first_pass: Floats
+    """The side that was not split, with a column for each pattern of each subset."""
+    matches: pl.DataFrame
+    """For each column of `first_pass`: its `subset`, its `pattern` there, its `cluster`, its `correlation` with the
+    cluster's mean, and whether it was `empty`. Cluster i became the result's pattern i, and those past the last pattern
+    were dropped. An empty pattern is in cluster −1."""
+    consensus: Floats
+    """The clusters' weighted means, which the second pass held fixed, in the order of the result's patterns."""
+
+    def __repr__(self) -> str:
+        return f"Subsets({len(self.sets)} of the {self.split})"
 
 
 class Consensus(NamedTuple):
@@ -17,7 +41,7 @@ class Consensus(NamedTuple):
     clusters: npt.NDArray[np.int64]
     """For each candidate: its column of `patterns`, or a higher number if its cluster was dropped."""
     correlations: npt.NDArray[np.float64]
-    """Of each candidate with its cluster's mean."""
+    """The correlation of each candidate with its cluster's mean."""
 
 
 def find_consensus(candidates: np.ndarray, n_patterns: int, n_subsets: int) -> Consensus:

@@ -5,32 +5,24 @@ holds that, and samples the split side. R stops there, with no posterior for the
 split side and samples the shared one, which gives its SDs, and the misfit of the factors that are returned.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.chains import Chain, Runner
 from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, total_weights
-from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, empty_patterns, settling
-from cellgaps.cogaps.posterior import Floats, Posterior
+from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, emptiness, empty_patterns, unsettled
+from cellgaps.cogaps.posterior import MATRICES, Floats, Posterior
 from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import Axis, Settings
-from cellgaps.cogaps.subsets.consensus import find_consensus
-from cellgaps.cogaps.subsets.record import Subsets
+from cellgaps.cogaps.subsets.consensus import Subsets, find_consensus
 from cellgaps.cogaps.subsets.split import OTHER, Members, Split, deal, part_of
 
 MIN_SUPPORT = 0.5
 MIN_STABILITY = 0.5
-
-_FIELDS = {"cells": ("cell_mean", "cell_sd"), "genes": ("gene_mean", "gene_sd", "top_share")}
-
-
-class _Pass(NamedTuple):
-    posterior: Posterior
-    chains: list[dict[str, Any]]
 
 
 def fit_in_subsets(
@@ -40,10 +32,10 @@ def fit_in_subsets(
     sets = split.draw(problem, runner.seed)
     candidates, is_empty, chains = _first_pass(problem, settings, side, sets, n_chains, runner)
     found = find_consensus(candidates[:, ~is_empty], k, split.n_subsets)
-    second = _pass_with(found.patterns, problem, settings, side, split.n_subsets, 2, runner)
-    third = _pass_with(_mean(second.posterior, side), problem, settings, shared, split.n_subsets, 3, runner)
+    second, chains_2 = _pass_with(found.patterns, problem, settings, side, split.n_subsets, 2, runner)
+    third, chains_3 = _pass_with(_mean(second, side), problem, settings, shared, split.n_subsets, 3, runner)
 
-    joined = _joined(second.posterior, third.posterior, side)
+    joined = _joined(second, third, side)
     order = np.argsort(-total_weights(joined), kind="stable")
     posterior = replace(heaviest_first(joined), seed=runner.seed)
     clusters, to_mean = np.full(len(is_empty), -1), np.full(len(is_empty), np.nan)
@@ -58,32 +50,33 @@ def fit_in_subsets(
         matches=pl.DataFrame(matches, nan_to_null=True),
         consensus=found.patterns[:, order].astype(np.float32),
     )
-    return posterior, _diagnose(posterior, problem, record, pl.DataFrame(chains + second.chains + third.chains)), record
+    passes = enumerate([chains, chains_2, chains_3], 1)
+    rows = [{"pass": number, "subset": at, **row} for number, each in passes for at, row in enumerate(each)]
+    return posterior, _diagnose(posterior, problem, record, pl.DataFrame(rows)), record
 
 
-def fit_in_parts(
-    problem: Problem, settings: Settings, side: Axis, n_parts: int, seed: int, name: str, runner: Runner
-) -> tuple[Posterior, list[Posterior]]:
+def fit_in_parts(chain: Chain, side: Axis, n_parts: int, runner: Runner) -> tuple[Posterior, list[Posterior]]:
     """Samples one side while the other is fixed. Its rows are then independent, so its parts are too.
 
     Returns the posterior of the whole, and those of the parts.
     """
+    name, problem, settings, seed = chain
     # Every part carries the whole fixed factor, so it should have at least as much data.
     n_fixed = problem.matrix.shape[side == "cells"] * settings.n_patterns
     n_parts = min(n_parts, max(problem.matrix.nnz // n_fixed, 1))
-    parts, fits = deal(problem, side, n_parts, runner.seed), list[Posterior]()
+    parts = deal(problem, side, n_parts, runner.seed)
     chains = (
         Chain(f"{name}_{index}", part_of(problem, side, members), settings, _seed(seed, index))
         for index, members in enumerate(parts)
     )
-    runner.run(chains, f"fitting the {side}", len(parts) * settings.n_iterations, fits.append)
+    [fits] = runner.run(chains, f"fitting the {side}", len(parts) * settings.n_iterations, len(parts), list)
     order, iterations = np.argsort(np.concatenate(parts)), fits[0].trace["iteration"]
     sums = {  # parts of slightly different shapes may record their traces at different iterations
         name: sum(np.interp(iterations, fit.trace["iteration"], fit.trace[name]) for fit in fits)
         for name in problem.trace_columns[1:]
     }
     lengths = {key: float(np.mean([fit.mean_queue_length[key] for fit in fits])) for key in fits[0].mean_queue_length}
-    stacked: dict[str, Any] = {name: np.vstack([getattr(fit, name) for fit in fits])[order] for name in _FIELDS[side]}
+    stacked: dict[str, Any] = {name: np.vstack([getattr(fit, name) for fit in fits])[order] for name in MATRICES[side]}
     whole = replace(
         fits[0],
         **stacked,
@@ -99,30 +92,25 @@ def _first_pass(
     problem: Problem, settings: Settings, side: Axis, sets: Sequence[Members], n_chains: int, runner: Runner
 ) -> tuple[Floats, np.ndarray, list[dict[str, Any]]]:
     """The shared side of each subset's best chain, side by side; which of those patterns are empty; and the chains."""
-    patterns, is_empty, rows, latest = [], [], list[dict[str, Any]](), list[Posterior]()
+    parts = (part_of(problem, side, members) for members in sets)
+    chains = (
+        Chain(f"pass_1_{subset}_{index}", part, settings, _seed(runner.seed, 1, subset, index))
+        for subset, part in enumerate(parts)
+        for index in range(n_chains)
+    )
 
-    def chains() -> Iterator[Chain]:
-        for subset, members in enumerate(sets):
-            part = part_of(problem, side, members)
-            for index in range(n_chains):
-                yield Chain(f"pass_1_{subset}_{index}", part, settings, _seed(runner.seed, 1, subset, index))
+    def summary(fits: list[Posterior]) -> tuple[Floats, np.ndarray, dict[str, Any]]:
+        best = heaviest_first(best_of(fits))
+        return _mean(best, OTHER[side]), empty_patterns(best), _summary(best, problem)
 
-    def receive(fit: Posterior) -> None:
-        latest.append(fit)
-        if len(latest) == n_chains:
-            best = heaviest_first(best_of(latest))
-            patterns.append(_mean(best, OTHER[side]))
-            is_empty.append(empty_patterns(best))
-            rows.append(_summary(1, len(rows), best, problem))
-            latest.clear()
-
-    runner.run(chains(), "fitting subsets", len(sets) * n_chains * settings.n_iterations, receive)
-    return np.hstack(patterns), np.concatenate(is_empty), rows
+    found = runner.run(chains, "fitting subsets", len(sets) * n_chains * settings.n_iterations, n_chains, summary)
+    patterns, is_empty, rows = zip(*found, strict=True)
+    return np.hstack(patterns), np.concatenate(is_empty), list(rows)
 
 
 def _pass_with(
     held: np.ndarray, problem: Problem, settings: Settings, side: Axis, n_parts: int, number: int, runner: Runner
-) -> _Pass:
+) -> tuple[Posterior, list[dict[str, Any]]]:
     """Samples `side` while the other is `held`. The results are for held patterns that have a maximum of 1."""
     largest = held.max(axis=0)
     # A weight against a pattern of zeros would only repeat the prior, so such patterns are left out, and stay zero.
@@ -131,16 +119,16 @@ def _pass_with(
     size = np.sqrt(problem.matrix.data.max())
     fixed = ((held / _scales(held))[:, live] * size).astype(np.float32, order="C")
     problem = replace(problem, fixed_genes=fixed) if side == "cells" else replace(problem, fixed_cells=fixed)
-    narrowed = replace(settings, n_patterns=len(live))
-    whole, fits = fit_in_parts(problem, narrowed, side, n_parts, _seed(runner.seed, number), f"pass_{number}", runner)
+    chain = Chain(f"pass_{number}", problem, replace(settings, n_patterns=len(live)), _seed(runner.seed, number))
+    whole, fits = fit_in_parts(chain, side, n_parts, runner)
 
     def widened(name: str, factor: float) -> Floats:
         matrix = np.zeros((len(getattr(whole, name)), len(largest)), np.float32)
         matrix[:, live] = getattr(whole, name) * factor * (largest[live] > 0)
         return matrix
 
-    matrices: dict[str, Any] = {name: widened(name, 1 if name == "top_share" else size) for name in _FIELDS[side]}
-    return _Pass(replace(whole, **matrices), [_summary(number, *each, problem) for each in enumerate(fits)])
+    matrices: dict[str, Any] = {name: widened(name, 1 if name == "top_share" else size) for name in MATRICES[side]}
+    return replace(whole, **matrices), [_summary(fit, problem) for fit in fits]
 
 
 def _joined(second: Posterior, third: Posterior, side: Axis) -> Posterior:
@@ -173,8 +161,7 @@ def _diagnose(posterior: Posterior, problem: Problem, record: Subsets, chains: p
         ]
     else:
         findings = ["Converged: every subset's fit was steady while samples were taken."]
-    if n_empty := is_empty.sum():
-        findings.append(f"Empty patterns: {n_empty} of {len(patterns)}. The data support fewer than were asked for.")
+    findings += emptiness(patterns)
     if n_left_out := record.matches["empty"].sum():
         findings.append(f"{n_left_out} of the subsets' {len(clusters)} patterns were empty, and were left out.")
     n_agreed = np.count_nonzero((support >= MIN_SUPPORT) & (stability >= MIN_STABILITY))
@@ -192,9 +179,8 @@ def _agreement(patterns: Floats) -> float:
     return float(pairs.mean()) if len(pairs) else np.nan
 
 
-def _summary(number: int, subset: int, fit: Posterior, problem: Problem) -> dict[str, Any]:
-    is_settled = settling(fit, problem).fault is None
-    return {"pass": number, "subset": subset, problem.misfit_name: fit.misfit, "converged": is_settled}
+def _summary(fit: Posterior, problem: Problem) -> dict[str, Any]:
+    return {problem.misfit_name: fit.misfit, "converged": unsettled(fit, problem) is None}
 
 
 def _mean(fit: Posterior, side: Axis) -> Floats:
