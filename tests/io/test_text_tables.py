@@ -1,5 +1,6 @@
 import gzip
 import logging
+import lzma
 
 import numpy as np
 import pytest
@@ -38,6 +39,7 @@ VARIATIONS = {
     "bom": "\ufeff" + CLEAN,
     "no last line end": CLEAN.strip(),
     "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
     "empty corner": CLEAN.removeprefix("gene"),
     "header of R": TABS.removeprefix("gene\t"),
     "header of R, saved by a spreadsheet": CLEAN.removeprefix("gene,").replace("c\n", "c,\n"),
@@ -97,7 +99,7 @@ FAULTS = {
     "'1.200'.* decimals or thousands": TABS.replace("12", "1.200"),
     "both points .* and commas": TABS.replace("12", "1,5").replace("7", "2.5"),
     r"'1\\xa0200' is not a number": TABS.replace("12", "1\u00a0200"),
-    "gzip data is cut off": gzip.compress(CLEAN.encode())[:-12],
+    "cut off or damaged": gzip.compress(CLEAN.encode())[:-12],
     "not UTF-8": CLEAN.encode("utf-16"),
     "the file is empty": "\n",
     "no rows of numbers": LINES[0],
@@ -114,6 +116,10 @@ FAULTS = {
 def test_a_fault_is_named_with_its_file_and_place(message, file):
     with pytest.raises(cg.InputError, match=rf"table\.txt: .*{message}"):
         cg.read(file(FAULTS[message]))
+
+
+def test_a_download_that_was_unpacked_but_kept_its_name(file, data, assert_same):
+    assert_same(cg.read(file(CLEAN, "table.csv.gz")), data)
 
 
 def test_a_fault_far_down_has_its_own_line_number(file, monkeypatch):

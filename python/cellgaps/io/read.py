@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,26 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from cellgaps.data.annotated import annotations_of, layers_of, matrix_of, with_plain_tables
-from cellgaps.data.names import Side
+from cellgaps.data.annotated import annotations_of, layers_of, matrix_of, named, with_plain_tables
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, is_zarr, reading, suffix_of
-from cellgaps.io.formats import containers, tenx
+from cellgaps.io.formats import tenx
 from cellgaps.io.formats.excel import sheet_as_text
-from cellgaps.io.formats.frames import from_pandas, from_polars, read_parquet
-from cellgaps.io.tables.decimals import Mark
-from cellgaps.io.tables.delimited import read_delimited, read_gct
+from cellgaps.io.formats.gct import read_gct
+from cellgaps.io.formats.h5ad import read_h5ad, read_zarr
+from cellgaps.io.formats.hdf5 import open_hdf5
+from cellgaps.io.formats.loom import read_loom
+from cellgaps.io.formats.market_folder import find_matrix, read_market
+from cellgaps.io.formats.parquet import read_parquet
+from cellgaps.io.options import DecimalMark, Orientation
+from cellgaps.io.options import ReadOptions as ReadOptions
+from cellgaps.io.tables.delimited import read_delimited
+from cellgaps.io.tables.frames import from_pandas, from_polars
 from cellgaps.io.tables.grid import Grid
-from cellgaps.io.tables.text import Block, read_blocks
+from cellgaps.io.tables.text import TextBlock, read_blocks
 from cellgaps.memory import check_shape
-from cellgaps.options import one_of
+from cellgaps.options import documented
 
 log = logging.getLogger("cellgaps")
 
@@ -35,59 +40,30 @@ _UNREAD = {
     (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"): "unpack it first",
     (".npy", ".npz", ".mat", ".pkl", ".pickle", ".feather", ".h5mu"): "load the matrix in Python, and pass that",
 }
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """See `read`."""
-
-    cells: Side | None = None
-    genome: str | None = None
-    feature_type: str | None = None
-    sheet: str | None = None
-    decimal: Mark | None = None
-
-    def __post_init__(self) -> None:
-        if self.cells is not None:
-            one_of("cells", self.cells, ("rows", "columns"))
-        if self.decimal is not None:
-            one_of("decimal", self.decimal, (".", ","))
-
-    def allow(self, kind: str, *names: str) -> None:
-        for option in fields(self):
-            if option.name not in names and (value := getattr(self, option.name)) is not None:
-                raise InputError(f"{option.name}={value!r} does not apply to {kind}")
-
-
 DEFAULTS = ReadOptions()
 
 
+@documented(ReadOptions)
 def read(
     path: FilePath,
     *,
     layer: str | None = None,
-    cells: Side | None = None,
+    cells: Orientation | None = None,
     genome: str | None = None,
     feature_type: str | None = None,
     sheet: str | None = None,
-    decimal: Mark | None = None,
+    decimal: DecimalMark | None = None,
 ) -> anndata.AnnData:
     """Reads an expression matrix as an AnnData of cells x genes, whose X is CSR float32.
 
     Args:
         path: A 10x folder or .h5 file; .h5ad, .zarr or .loom; .mtx, .gct, .parquet or a spreadsheet; or a text table.
         layer: The layer of an AnnData or Loom file to take as X. "raw" takes `.raw`.
-        cells: Whether the cells of a table or .mtx file are its "rows" or its "columns". By default they are its
-            columns, unless the names plainly say otherwise.
-        genome: Which genome to take from 10x data that has several, or "all".
-        feature_type: Which rows to take from 10x data: by default "Gene Expression"; another type, or "all".
-        sheet: Which sheet to take from a workbook that has several.
-        decimal: "." or ",", for a text table in which a mark may either be decimal or group thousands.
 
     Raises:
         InputError: If the file is ambiguous or wrong, or an option does not apply to its format.
     """
-    options = ReadOptions(cells, genome, feature_type, sheet, decimal)
+    options = ReadOptions.of(locals())
     with reading(path) as source:
         data = as_anndata(source, layer, options)
         matrix = matrix_of(data, layer)
@@ -108,7 +84,7 @@ def _as_float32(matrix: Matrix) -> Matrix:
 
 
 def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAULTS) -> anndata.AnnData:
-    """Any input as an AnnData, with its values unchecked and its `layer` not yet taken."""
+    """Opens any input as an AnnData. Its values are not yet checked, and its `layer` is not yet taken."""
     if isinstance(data, anndata.AnnData):
         options.allow("an AnnData")
         return with_plain_tables(data)
@@ -126,25 +102,25 @@ def is_container(path: Path) -> bool:
 def _open_file(path: Path, options: ReadOptions) -> anndata.AnnData:
     if is_zarr(path):
         options.allow("an AnnData file")
-        return containers.read_zarr(path)
+        return read_zarr(path)
     if path.is_dir() or suffix_of(path) == ".mtx":
         options.allow("10x or Matrix Market data", "cells", "genome", "feature_type")
-        matrix, genome = tenx.find_matrix(path, options.genome) if path.is_dir() else (path, options.genome)
-        return tenx.select_features(tenx.read_market(matrix, options.cells), genome, options.feature_type)
+        matrix, genome = find_matrix(path, options.genome) if path.is_dir() else (path, options.genome)
+        return tenx.select_features(read_market(matrix, options.cells), genome, options.feature_type)
     if suffix_of(path) in _HDF5:
         return _open_hdf5(path, options)
     grid = read_grid(path, options)
-    return grid.to_anndata(options.cells or grid.side_of_cells() or "columns")
+    return grid.to_anndata(options.cells or grid.orientation() or "columns")
 
 
 def _open_hdf5(path: Path, options: ReadOptions) -> anndata.AnnData:
-    with containers.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         if "obs" in file:
             options.allow("an AnnData file")
-            return containers.read_h5ad(file)
+            return read_h5ad(file)
         if "row_attrs" in file:
             options.allow("a Loom file")
-            return containers.read_loom(file)
+            return read_loom(file)
         options.allow("a 10x .h5 file", "genome", "feature_type")
         return tenx.select_features(*tenx.read_h5(file, options.genome), options.feature_type)
 
@@ -156,42 +132,31 @@ def read_grid(path: Path, options: ReadOptions = DEFAULTS, *, any_value: bool = 
         if suffix in suffixes:
             raise InputError(f"{suffix} files cannot be read: {advice}")
     if suffix == ".mtx":
-        return tenx.read_market(path, any_value=any_value)
+        return read_market(path, any_value=any_value)
     if suffix in (".parquet", ".pq"):
         options.allow("a Parquet file", "cells")
-        return _without_gaps(read_parquet(path))
+        return read_parquet(path)
     if suffix == ".gct":
         options.allow("a GCT file", "cells", "decimal")
         return read_gct(path, options.decimal, any_value=any_value)
     return read_delimited(text_of(path, options), options.decimal, any_value=any_value)
 
 
-def text_of(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[Block]:
+def text_of(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[TextBlock]:
     """The blocks of a text table or a spreadsheet."""
-    with path.open("rb") as file:
-        is_workbook = path.is_file() and file.read(2) in (b"PK", b"\xd0\xcf")  # many an .xls file is plain text
-    if suffix_of(path) in _SHEETS and (is_workbook or suffix_of(path) != ".xls"):
+    if suffix_of(path) in _SHEETS:
         options.allow("a spreadsheet", "cells", "decimal", "sheet")
         return sheet_as_text(path, options.sheet)
     options.allow("a text table", "cells", "decimal")
     return read_blocks(path)
 
 
-def _without_gaps(grid: Grid) -> Grid:
-    if np.isnan(grid.values.data).any():
-        entries = grid.values.tocoo()
-        gap = np.isnan(entries.data).argmax()
-        row, column = grid.rows.index[entries.row[gap]], grid.columns.index[entries.col[gap]]
-        raise InputError(f"row {row!r}, column {column!r}: the value is missing")
-    return grid
-
-
 def _open_in_memory(data: Any, options: ReadOptions) -> anndata.AnnData:
     options.allow("data in memory")
     grid = grid_in_memory(data)
     if grid.is_long:
-        return grid.to_anndata(grid.side_of_cells() or "columns")
-    if grid.side_of_cells() == "columns":
+        return grid.to_anndata(grid.orientation() or "columns")
+    if grid.orientation() == "columns":
         raise InputError("by its names this frame has genes in rows, but in memory cells are rows: transpose it")
     return grid.to_anndata("rows")
 
@@ -200,7 +165,7 @@ def grid_in_memory(data: Any) -> Grid:
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     if isinstance(data, pl.DataFrame):
-        return from_polars(data)
+        return from_polars(data.height, data.schema, lambda at: data[:, at])
     if isinstance(data, pd.DataFrame):
         return from_pandas(data)
     if isinstance(data, list | tuple):
@@ -214,7 +179,8 @@ def grid_in_memory(data: Any) -> Grid:
         raise InputError(f"expected a path, AnnData, array, sparse matrix or data frame, not {kind}{advice}")
     if len(data.shape) == 2:
         check_shape(*data.shape)
-    return Grid.nameless(to_csr(data))
+    matrix = to_csr(data)
+    return Grid(matrix, named(None, matrix.shape[0]), named(None, matrix.shape[1]))
 
 
 def report_size(matrix: Matrix, source: Path | None) -> None:

@@ -12,7 +12,8 @@ from cellgaps._native import __version__
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
-from cellgaps.io.formats.containers import open_hdf5, read_h5ad
+from cellgaps.io.formats.h5ad import read_h5ad
+from cellgaps.io.formats.hdf5 import open_hdf5
 from cellgaps.io.storable import write_anndata
 
 FORMAT_VERSION = 1

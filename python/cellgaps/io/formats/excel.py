@@ -9,12 +9,18 @@ import polars as pl
 from cellgaps.data.names import some
 from cellgaps.errors import InputError
 from cellgaps.extras import require
-from cellgaps.io.tables.text import Block, blocks_of
+from cellgaps.io.tables.text import TextBlock, blocks_of, read_blocks
 
 
-def sheet_as_text(path: Path, sheet: str | None) -> Iterator[Block]:
-    """Each line has the number of its row."""
-    book = require("fastexcel", "Reading spreadsheets").read_excel(path)
+def sheet_as_text(path: Path, sheet: str | None) -> Iterator[TextBlock]:
+    """Each row of the sheet becomes the line of the same number."""
+    fastexcel = require("fastexcel", "Reading spreadsheets")
+    try:
+        book = fastexcel.read_excel(path.read_bytes())
+    except fastexcel.CalamineError:
+        if path.suffix.lower() == ".xls" and sheet is None:  # sequencing services give this name to plain text
+            return read_blocks(path)
+        raise
     names = book.sheet_names
     if sheet is None:
         filled = [name for name in names if len(names) == 1 or book.load_sheet(name, header_row=None, n_rows=1).width]
@@ -29,11 +35,8 @@ def sheet_as_text(path: Path, sheet: str | None) -> Iterator[Block]:
     # As text, fastexcel rounds numbers to nine decimals; as numbers, it reads the name 001 as 1.
     table = pl.DataFrame(
         [
-            text.zip_with(
-                text.cast(pl.Float64, strict=False).ne(number).fill_null(False).not_(), number.cast(pl.String)
-            )
+            number.cast(pl.String).zip_with(text.cast(pl.Float64, strict=False).ne(number).fill_null(False), text)
             for text, number in zip(texts, numbers, strict=True)
         ]
-    )
-    table = table.select(pl.all().str.replace_all(r"[\r\n]+", " "))
+    ).select(pl.all().str.replace_all(r"[\r\n]+", " "))
     return blocks_of(io.StringIO(table.write_csv(include_header=False) if table.width else ""))

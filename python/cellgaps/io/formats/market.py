@@ -1,36 +1,33 @@
-"""Matrix Market files. Polars reads their entries, as SciPy's reader takes `1,5` for 1 without a word."""
+"""Matrix Market files. Polars parses their entries, because SciPy's reader takes `1,5` for 1 without a word."""
 
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import open_output
-from cellgaps.io.tables.text import read_blocks
-from cellgaps.memory import check_shape, require_memory
+from cellgaps.io.tables.decimals import parse_columns
+from cellgaps.io.tables.text import read_blocks, unpacked
+from cellgaps.memory import MAX_LINE_LENGTH, check_shape, require_memory
 
-_BYTES_PER_ENTRY = 36  # as text, as numbers, and as CSR
-_MOST_ENTRIES = 2**32 - 2  # the rows of a Polars table
-_GZIP_BEST_RATIO = 1032
+_BLOCK_BYTES = 2**22
+_BYTES_PER_ENTRY = 20  # first as a row, a column and a value, and then as CSR
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     shape: tuple[int, int]
     n_entries: int
     fields: tuple[str, ...]
     symmetric: bool
-    line: int
-    """The one that gives the sizes."""
+    sizes_line: int
 
 
 def read_header(path: Path) -> Header:
-    """Also refuses sizes that the file or the memory could not hold."""
     lines = ((number, line) for block in read_blocks(path, 2**10) for number, line in block.lines() if line.strip())
     banner = next(lines, (1, ""))[1].lower().split()
     if len(banner) != 5 or banner[0].lstrip("%") != "matrixmarket":
@@ -38,7 +35,7 @@ def read_header(path: Path) -> Header:
     _, kind, form, values, symmetry = banner
     if (kind, form) not in (("matrix", "coordinate"), ("matrix", "array")) or symmetry not in ("general", "symmetric"):
         raise InputError(f"line 1: a {kind} that is {form} and {symmetry} cannot hold expression")
-    if values not in ("real", "double", "integer", "unsigned-integer", "pattern"):
+    if values not in ("real", "double", "integer", "unsigned-integer") and (form, values) != ("coordinate", "pattern"):
         raise InputError(f"line 1: the values must be real numbers, not {values}")
     number, line = next(((number, line) for number, line in lines if not line.startswith("%")), (0, ""))
     sizes = line.split()
@@ -48,83 +45,91 @@ def read_header(path: Path) -> Header:
     symmetric = symmetry == "symmetric"
     n_entries = counted[0] if counted else n_rows * (n_rows + 1) // 2 if symmetric else n_rows * n_columns
     fields = ("row", "column") * bool(counted) + ("value",) * (values != "pattern")
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        most_text = size * (_GZIP_BEST_RATIO if file.read(2) == b"\x1f\x8b" else 1)
-    if 2 * len(fields) * n_entries > most_text:
-        raise InputError(f"line {number} claims {n_entries:,} entries, which a file of {size:,} bytes cannot hold")
-    if n_entries > _MOST_ENTRIES:
-        raise InputError(f"line {number} claims {n_entries:,} entries, which is past the limit of {_MOST_ENTRIES:,}")
     check_shape(max(n_rows, n_columns), min(n_rows, n_columns))
-    require_memory(_BYTES_PER_ENTRY * n_entries, f"reading the {n_entries:,} entries that line {number} claims")
+    require_memory(_BYTES_PER_ENTRY * n_entries, f"line {number} claims {n_entries:,} entries, and reading them")
     return Header((n_rows, n_columns), n_entries, fields, symmetric, number)
 
 
 def read_entries(path: Path, header: Header, *, any_value: bool = False) -> "sp.coo_matrix[Any]":
-    kinds: dict[str, pl.DataType]
-    kinds = {"row": pl.Int32(), "column": pl.Int32(), "value": pl.Float64() if any_value else pl.Float32()}
-    schema = {field: kinds[field] for field in header.fields}
-    checks = {
-        "row": pl.col("row").is_between(1, header.shape[0]),
-        "column": pl.col("column").is_between(1, header.shape[1]),
-        "value": pl.col("value").is_not_nan() if any_value else pl.col("value").is_finite(),
-    }
-    checks = {field: checks[field].fill_null(False) for field in schema}
-    table = None
-    with suppress(pl.exceptions.PolarsError, OSError):  # the slower way says why, or copes with odd spacing
-        table = pl.read_csv(
-            path, has_header=False, separator=" ", quote_char=None, skip_lines=header.line, schema=schema, glob=False
-        )
-    if (
-        table is None
-        or len(table) != header.n_entries
-        or not table.select(pl.all_horizontal(checks.values()).all()).item()
-    ):
-        table = _read_carefully(path, header, schema, checks)
-    values = table["value"].to_numpy() if "value" in schema else np.ones(len(table), np.float32)
-    if "row" in schema:
-        rows, columns = ((table.drop_in_place(field) - 1).to_numpy() for field in ("row", "column"))
-    else:  # down each column in turn
-        order = (
-            np.triu_indices(header.shape[0]) if header.symmetric else np.divmod(np.arange(len(values)), header.shape[0])
-        )
-        columns, rows = order
+    """The values are float32 and finite. With `any_value` they are float64, and may be infinite."""
+    dtypes = {"row": np.int32, "column": np.int32, "value": np.float64 if any_value else np.float32}
+    arrays: dict[str, Any] = {field: np.empty(header.n_entries, dtypes[field]) for field in header.fields}
+    claim, count = f"{header.n_entries:,} entries", 0
+    for first_line, text in _blocks(path, header):
+        parsed = _parsed(text, first_line, header, any_value)
+        start, count = count, count + len(parsed[0])
+        if count > header.n_entries:
+            raise InputError(f"there are more than the {claim} that line {header.sizes_line} claims")
+        for field, numbers in zip(header.fields, parsed, strict=True):
+            arrays[field][start:count] = numbers if field == "value" else numbers - 1
+    if count < header.n_entries:
+        raise InputError(f"it is cut off: line {header.sizes_line} claims {claim}, and there are {count:,}")
+    values = arrays["value"] if "value" in arrays else np.ones(count, np.float32)
+    if "row" in arrays:
+        rows, columns = arrays["row"], arrays["column"]
+    else:  # an array is listed down each column in turn
+        height = header.shape[0]
+        columns, rows = np.triu_indices(height) if header.symmetric else np.divmod(np.arange(count), height)
     if header.symmetric:
         off = rows != columns
         rows, columns, values = np.r_[rows, columns[off]], np.r_[columns, rows[off]], np.r_[values, values[off]]
     return sp.coo_matrix((values, (rows, columns)), shape=header.shape)
 
 
-def _read_carefully(
-    path: Path, header: Header, schema: dict[str, pl.DataType], checks: dict[str, pl.Expr]
-) -> pl.DataFrame:
-    parts, count = [pl.DataFrame(schema=schema)], 0
-    for whole in read_blocks(path):
-        block = whole.from_line(header.line + 1)
-        lines = (
-            pl.DataFrame({"text": block.text.split("\n")})
-            .with_row_index("line", block.first_line)
-            .with_columns(words=pl.col("text").str.extract_all(r"\S+"))
-            .filter(pl.col("words").list.len() > 0, ~pl.col("text").str.starts_with("%"))
-        )
-        for number, words in lines.filter(pl.col("words").list.len() != len(schema))["line", "words"].head(1).rows():
-            raise InputError(f"line {number:,} has {len(words)} fields, and should have {len(schema)}")
-        for position, (field, kind) in enumerate(schema.items()):
-            number = pl.col("words").list.get(position).cast(pl.Float64, strict=False)  # R writes 100000 as 1e+05
-            number = number if field == "value" else pl.when(number == number.floor()).then(number)
-            lines = lines.with_columns(number.cast(kind, strict=False).alias(field))
-            for line, words in lines.filter(~checks[field])["line", "words"].head(1).rows():
-                wanted = "finite number" if field == "value" else f"{field} from 1 to {header.shape[position]:,}"
-                raise InputError(f"line {line:,}, column {position + 1}: {words[position][:40]!r} is not a {wanted}")
-        parts.append(lines.select(*schema))
-        count += len(lines)
-        if count > header.n_entries:
-            raise InputError(f"there are more than the {header.n_entries:,} entries that line {header.line} claims")
-    if count < header.n_entries:
-        raise InputError(
-            f"it is cut off: line {header.line} claims {header.n_entries:,} entries, and there are {count:,}"
-        )
-    return pl.concat(parts)
+def _blocks(path: Path, header: Header) -> Iterator[tuple[int, bytes]]:
+    """Yields runs of whole lines below the header, each with the number of its first line."""
+    line = 1
+    with unpacked(path) as file:
+        while text := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_LENGTH):
+            text = b"\n".join(text.splitlines()) if b"\r" in text else text.removesuffix(b"\n")
+            above = max(header.sizes_line + 1 - line, 0)
+            yield line + above, b"".join(text.split(b"\n", above)[above:])
+            line += 1 + int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> list[npt.NDArray[Any]]:
+    """An array for each field. Rows and columns are parsed as floats too, because R writes 100000 as 1e+05."""
+    text = block.replace(b"\t", b" ")
+    if b"%" in text or _is_padded(text):
+        text = b"\n".join(b" ".join(words) for _, words in _entries(block, first_line))
+    if not text:
+        return [np.empty(0)] * len(header.fields)
+    dtypes = [np.float32 if field == "value" and not any_value else np.float64 for field in header.fields]
+    try:
+        columns = parse_columns(text, " ", dtypes)
+    except pl.exceptions.ComputeError:  # a line has too many fields
+        raise _fault(_entries(block, first_line), header, -1, 0) from None
+    for position, (field, numbers) in enumerate(zip(header.fields, columns, strict=True)):
+        if field == "value":
+            usable = ~np.isnan(numbers) if any_value else np.isfinite(numbers)
+        else:
+            usable = (numbers >= 1) & (numbers <= header.shape[position]) & (numbers == np.floor(numbers))
+        if not usable.all():
+            raise _fault(_entries(block, first_line), header, int(usable.argmin()), position)
+    return columns
+
+
+def _is_padded(text: bytes) -> bool:
+    """Whether white space stands anywhere but singly between two fields."""
+    is_blank = np.frombuffer(text, np.uint8) <= ord(" ")
+    return bool(is_blank[:1].any() or is_blank[-1:].any() or (is_blank[1:] & is_blank[:-1]).any())
+
+
+def _entries(block: bytes, first_line: int) -> Iterator[tuple[int, list[bytes]]]:
+    lines = enumerate(block.split(b"\n"), first_line)
+    return ((number, line.split()) for number, line in lines if line.strip() and not line.startswith(b"%"))
+
+
+def _fault(entries: Iterator[tuple[int, list[bytes]]], header: Header, entry: int, position: int) -> InputError:
+    """Locates the first line with a wrong number of fields, or else the field at `position` of the faulty `entry`."""
+    for index, (line, words) in enumerate(entries):
+        if len(words) != len(header.fields):
+            return InputError(f"line {line:,} has {len(words)} fields, and should have {len(header.fields)}")
+        if index == entry:
+            field, word = header.fields[position], words[position][:40].decode(errors="replace")
+            wanted = "finite number" if field == "value" else f"{field} from 1 to {header.shape[position]:,}"
+            return InputError(f"line {line:,}, column {position + 1}: {word!r} is not a {wanted}")
+    return InputError("some of its lines are not entries")
 
 
 def write_market(transpose: "sp.csr_matrix[Any]", path: Path) -> None:

@@ -17,13 +17,11 @@ from cellgaps.io.files import suffix_of
 from cellgaps.io.read import text_of
 from cellgaps.io.tables.decimals import is_number
 from cellgaps.io.tables.headers import is_annotation, names_rows
-from cellgaps.io.tables.text import SEPARATORS, Block, Record, fitted, read_records, trimmed, usual
-from cellgaps.io.tables.write import unescaped
+from cellgaps.io.tables.text import Record, fitted, read_records, small_table, trimmed, usual
 
 log = logging.getLogger("cellgaps")
 
 _MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A")
-_WHOLE_LINE = "\x1f"
 
 
 def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
@@ -32,7 +30,7 @@ def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
         table = pl.read_parquet(path, glob=False).select(pl.all().cast(pl.String).fill_null(""))
         records = [Record(line, list(row)) for line, row in enumerate([table.columns, *table.rows()])]
     else:
-        records = _records(list(text_of(path)), cells)
+        records = small_table(text_of(path), set(cells) if are_real(cells) else ())
     known = set(cells)
     key = _column_of([fields for _, fields in records], known)
     if are_real(cells) and key is not None:
@@ -45,30 +43,6 @@ def _column_of(rows: list[list[str]], known: set[str]) -> int | None:
     hits = {(column, field) for row in rows for column, field in enumerate(row) if field in known}
     counts = Counter(column for column, _ in hits)
     return max(sorted(counts), key=counts.__getitem__, default=None)
-
-
-def _records(blocks: list[Block], cells: Names) -> list[Record]:
-    """Split by the separator that lays bare the most names of cells, or else by the first that splits most lines."""
-    known, candidates, faults = set(cells) if are_real(cells) else set(), [], []
-    for separator in (*SEPARATORS, _WHOLE_LINE):
-        try:
-            records = [record for block in blocks for record in block.records(separator)]
-        except InputError as fault:
-            faults.append(fault)
-            continue
-        split = [fields for _, fields in records if len(fields) > 1]
-        is_plain = separator == _WHOLE_LINE or (separator != " " and 2 * len(split) > len(records))
-        candidates.append((sum(not known.isdisjoint(fields) for fields in split), is_plain, records))
-    hits, is_plain, records = max(candidates, key=lambda candidate: candidate[:2], default=(0, False, []))
-    if faults and not hits and not is_plain:
-        raise faults[0]
-    if not records:
-        raise InputError("the file is empty")
-    return [Record(line, _unescaped(fields)) for line, fields in records]
-
-
-def _unescaped(fields: list[str]) -> list[str]:
-    return unescaped(pl.Series(fields)).to_list() if any(field.startswith("'") for field in fields) else fields
 
 
 def _by_name(records: list[Record], key: int, cells: set[str]) -> pd.DataFrame:
@@ -152,7 +126,7 @@ def _typed(table: pd.DataFrame) -> pd.DataFrame:
 
 def read_gene_list(path: Path, genes: Names) -> list[str]:
     """Names one to a line or all in one line, or the column of a table that holds the most of the `genes`."""
-    records = _records(list(text_of(path)), genes)
+    records = small_table(text_of(path), set(genes) if are_real(genes) else ())
     rows = [trimmed(fields) for _, fields in records if not fields[0].startswith("#")]
     if len(rows) == 1:
         return rows[0]

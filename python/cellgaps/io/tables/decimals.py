@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 
 from cellgaps.errors import InputError
+from cellgaps.io.options import DecimalMark
 
-Mark: TypeAlias = Literal[".", ","]
 Place: TypeAlias = Callable[[int], str]
 
 _NUMBER = re.compile(r"[+-]?(\d{1,3}([,.\s']\d{3})+([.,]\d+)?|(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.I)
@@ -25,6 +24,7 @@ _GROUPED = {
     mark: re.compile(rf"^ *[+-]?[1-9]\d{{0,2}}(?:[{grouping} \u00a0\u202f']\d{{3}})+(?=[{mark}]\d+ *$| *$)", re.M)
     for mark, grouping in (".,", ",.")
 }
+_NO_SEPARATOR = "\x1f"
 _ADVICE = "Save the file without marks between thousands."
 _OPTION = " Or give decimal='.' or decimal=',' (--decimal), and the other mark is taken to group thousands."
 
@@ -34,8 +34,16 @@ def is_number(field: str) -> bool:
 
 
 def is_text(field: str) -> bool:
-    """Neither a number nor the sign of a missing one."""
+    """Whether the field is neither a number nor the sign of a missing one."""
     return not is_number(field) and _MISSING.fullmatch(field.strip()) is None
+
+
+def parse_columns(text: bytes, separator: str, dtypes: list[Any]) -> list[npt.NDArray[Any]]:
+    """Parses lines of floats into an array for each column, with NaN for whatever is missing or no number."""
+    schema = {str(column): pl.Float32 if dtype == np.float32 else pl.Float64 for column, dtype in enumerate(dtypes)}
+    source = b"\n".join([separator.join(schema).encode(), text, b""])
+    table = pl.read_csv(source, separator=separator, schema=schema, quote_char=None, ignore_errors=True)
+    return [column.to_numpy() for column in table]
 
 
 class NumberParser:
@@ -44,18 +52,23 @@ class NumberParser:
     Expression values are float32 and finite. With `any_value` they are float64, and may be infinite.
     """
 
-    def __init__(self, decimal: Mark | None, separator: str, *, any_value: bool) -> None:
+    def __init__(self, decimal: DecimalMark | None, separator: str, *, any_value: bool) -> None:
         self._decimal = decimal
         self._any_value = any_value
-        self._dtype = pl.Float64 if any_value else pl.Float32
+        self._dtype = np.float64 if any_value else np.float32
         self._first_seen: dict[str, str] = {}
         self._advice = _ADVICE if any_value else _ADVICE + _OPTION
         # Where a point groups thousands, spreadsheets separate fields by semicolons or tabs.
         self._proved: set[str] = set() if separator in ";\t" else {"."}
 
     def parse(self, fields: str, count: int, place: Place) -> npt.NDArray[np.floating[Any]]:
-        """`fields` holds `count` of them, one to a line, and `place` says where the nth came from."""
-        values = self._to_floats(self._with_points(fields, place), count)
+        """Parses `count` fields, which stand one to a line. `place(n)` says where the nth came from."""
+        plain = self._with_points(fields, place)
+        if " " in plain or "\t" in plain or not plain.isascii():
+            plain = "\n".join(map(str.strip, plain.split("\n")))
+        # Polars is several times faster on one long column than on many short ones.
+        (values,) = parse_columns(plain.encode(), _NO_SEPARATOR, [self._dtype])
+        values = values[:count]
         usable = ~np.isnan(values) if self._any_value else np.isfinite(values)
         if not usable.all():
             index = int(usable.argmin())
@@ -85,16 +98,6 @@ class NumberParser:
             if mark in self._first_seen and mark not in self._proved and _PLAINLY_DECIMAL[mark].search(fields):
                 self._proved.add(mark)
         return fields.replace(",", ".")
-
-    def _to_floats(self, fields: str, count: int) -> npt.NDArray[np.floating[Any]]:
-        """NaN for what is no number."""
-        # Polars is several times faster on one long column than on many short ones.
-        with suppress(pl.exceptions.PolarsError, OSError):
-            table = pl.read_csv(fields.encode(), has_header=False, quote_char=None, schema={"": self._dtype})
-            if table.height == count:
-                return table.to_series().to_numpy()
-        texts = pl.Series([fields]).str.split("\n").explode()
-        return texts.str.strip_chars().cast(self._dtype, strict=False).to_numpy()
 
     def _cause(self, field: str, value: float) -> str:
         if not field:

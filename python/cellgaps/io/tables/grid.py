@@ -2,31 +2,40 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import anndata
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.data.annotated import annotate, named
-from cellgaps.data.names import Side, as_names, side_of_cells, some
+from cellgaps.data.names import as_names, some
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
+from cellgaps.io.options import Orientation
 from cellgaps.io.tables.headers import is_annotation, is_label, names_cells, names_genes
+from cellgaps.io.tables.orientation import orientation_by_names
 from cellgaps.memory import check_shape
 
 log = logging.getLogger("cellgaps")
 
-# What HTSeq and STAR list among the genes, for reads that belong to none.
+# HTSeq and STAR list these among the genes, for the reads that belong to none.
 _TALLY = re.compile(
     r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
     r"|N_(unmapped|multimapping|noFeature|ambiguous)"
 )
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+class Label(NamedTuple):
+    """A column that is no part of the matrix, such as the rows' names. Missing text is the empty string."""
+
+    header: str
+    values: "pd.Series[Any]"
 
 
 @dataclass(frozen=True)
@@ -36,108 +45,91 @@ class Grid:
     values: Matrix
     rows: pd.DataFrame
     columns: pd.DataFrame
-    stated_side: Side | None = None
+    stated: Orientation | None = None
     """Where the headers or the format put the cells."""
     is_long: bool = False
     """Whether it came as one row for each entry, and so has no orientation of its own."""
 
-    @classmethod
-    def nameless(cls, values: Matrix) -> "Grid":
-        return cls(values, named(None, values.shape[0]), named(None, values.shape[1]))
+    def orientation(self) -> Orientation | None:
+        return orientation_by_names(self.rows.index, self.columns.index) or self.stated
 
-    def side_of_cells(self) -> Side | None:
-        return side_of_cells(self.rows.index, self.columns.index) or self.stated_side
-
-    def to_anndata(self, cells: Side) -> anndata.AnnData:
+    def to_anndata(self, cells: Orientation) -> anndata.AnnData:
         check_shape(*self.values.shape[:: 1 if cells == "rows" else -1])
         if cells == "rows":
             return annotate(self.values, self.rows, self.columns)
         return annotate(self.values.T.tocsr(), self.columns, self.rows)
 
 
-def from_table(values: Matrix, labels: list[tuple[str, pl.Series]], headers: list[str], *, tidy: bool = True) -> Grid:
-    """Joins the numbers of a table to its other columns, the `labels`, of which the first gives the rows' names."""
-    if tidy and len(labels) > 1 and _is_row_numbers(labels[0][1]) and not _names_anything(labels[0][0]):
+def from_table(values: Matrix, headers: list[str], labels: list[Label]) -> Grid:
+    """Joins the numbers of a table to its other columns, of which the first gives the rows' names."""
+    if len(labels) > 1 and _holds_row_numbers(labels[0]):
         labels = labels[1:]
-    if tidy and (keys := _keys_of_long_table(labels, headers)):
-        return _pivoted(values, *keys)
-    columns = _named(headers, "column")
+    if pivoted := _from_long_table(values, headers, labels):
+        return pivoted
     if not labels:
-        return Grid(values, named(None, values.shape[0]), columns)
-    (corner, names), *notes = sorted(labels, key=lambda label: is_annotation(label[0]))
-    rows = _named(names.cast(pl.String).to_list(), "row")
+        return Grid(values, named(None, values.shape[0]), _named(headers, "column"))
+    labels = sorted(labels, key=lambda label: is_annotation(label.header))
+    corner = labels[0].header
+    stated: Orientation | None = "rows" if names_cells(corner) else "columns" if names_genes(corner) else None
+    return _without_summaries(Grid(values, annotated_rows(labels), _named(headers, "column"), stated))
+
+
+def annotated_rows(labels: list[Label]) -> pd.DataFrame:
+    """A table that is indexed by the first of the `labels`, and holds the others."""
+    (_, names), *notes = labels
+    rows = _named(names, "row")
     for position, (header, column) in enumerate(notes, 2):
-        rows[header if header and header not in rows else f"column {position}"] = _annotation(column)
+        # Whole numbers, such as lengths, become numbers, unless that would change how they read.
+        is_whole = column.astype(str).str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
+        key = header if header and header not in rows else f"column {position}"
+        rows[key] = np.asarray(column).astype(np.int64) if is_whole else np.asarray(column)
     if notes:
         level = logging.INFO if all(is_label(header) for header, _ in notes) else logging.WARNING
         log.log(level, "kept beside the matrix, as annotations: %s", some(rows.columns, 10))
-    grid = Grid(values, rows, columns, "rows" if names_cells(corner) else "columns" if names_genes(corner) else None)
-    return _without_summaries(grid) if tidy else grid
+    return rows
 
 
-def _named(names: list[str], what: str) -> pd.DataFrame:
-    if count := sum(not name for name in names):
+def _named(names: Iterable[object], what: str) -> pd.DataFrame:
+    texts = as_names(names)
+    if count := (texts == "").sum():
         log.warning("%d of the %ss have no name, and are called 'unnamed'", count, what)
-    return named(as_names(name or "unnamed" for name in names))
+    return named(texts.where(texts != "", "unnamed"))
 
 
-def _names_anything(header: str) -> bool:
-    return names_genes(header) or names_cells(header)
-
-
-def _is_row_numbers(column: pl.Series) -> bool:
-    if str(column[0]) not in ("0", "1"):
+def _holds_row_numbers(label: Label) -> bool:
+    first = str(label.values.iloc[0])
+    if first not in ("0", "1") or names_genes(label.header) or names_cells(label.header):
         return False
-    first = int(column[0])
-    return column.cast(pl.String).equals(pl.int_range(first, first + len(column), eager=True).cast(pl.String))
+    return all(str(value) == str(number) for number, value in enumerate(label.values, int(first)))
 
 
-def _annotation(column: pl.Series) -> Any:
-    """Whole numbers, such as lengths, become numbers, unless that would change how they read."""
-    texts = column.cast(pl.String)
-    if not column.dtype.is_numeric() and (numbers := texts.cast(pl.Int64, strict=False)).cast(pl.String).equals(texts):
-        column = numbers
-    return column.to_numpy() if column.dtype.is_numeric() else texts.fill_null("").to_numpy()
-
-
-def _keys_of_long_table(
-    labels: list[tuple[str, pl.Series]], headers: list[str]
-) -> tuple[pl.Series, pl.Series, Side | None] | None:
-    """The two columns of names, if each row holds one entry of the matrix, and where that puts the cells."""
+def _from_long_table(values: Matrix, headers: list[str], labels: list[Label]) -> Grid | None:
+    """Pivots a table in which each row holds a gene, a cell and their value. Returns None for any other table."""
     genes = [column for header, column in labels if names_genes(header)]
     cells = [column for header, column in labels if names_cells(header)]
     if genes and cells:
         if len(headers) > 1:
-            raise InputError(
-                f"a table with a row for each gene and cell must have one column of values: {some(headers)}"
-            )
-        return genes[0], cells[0], "columns"
-    if len(headers) == 1 and len(labels) == 2 and len(genes) < 2:
-        (_, first), (_, second) = labels
-        if first.n_unique() < len(first) and second.n_unique() < len(second):
-            swapped = names_cells(labels[0][0]) or names_genes(labels[1][0])
-            return first, second, "rows" if swapped else None
+            raise InputError(f"with a row for each gene and cell, it must have one column of values: {some(headers)}")
+        return _pivoted(values, genes[0], cells[0], "columns")
+    is_narrow = len(headers) == 1 and len(labels) == 2 and len(genes) < 2
+    if is_narrow and not any(column.is_unique for _, column in labels):
+        cells_first = names_cells(labels[0].header) or names_genes(labels[1].header)
+        return _pivoted(values, labels[0].values, labels[1].values, "rows" if cells_first else None)
     return None
 
 
-def _pivoted(values: Matrix, down: pl.Series, across: pl.Series, side: Side | None) -> Grid:
-    (rows, row_names), (columns, column_names) = _coded(down), _coded(across)
+def _pivoted(values: Matrix, down: "pd.Series[Any]", across: "pd.Series[Any]", stated: Orientation | None) -> Grid:
+    (rows, row_names), (columns, column_names) = down.factorize(), across.factorize()
+    if "" in row_names or "" in column_names or min(rows.min(), columns.min()) < 0:
+        row = np.argmax((down == "") | (across == "") | (rows < 0) | (columns < 0))
+        raise InputError(f"row {row + 1:,} below the header lacks the name of its gene or cell")
     entries = sp.coo_matrix((values.toarray().ravel(), (rows, columns)), shape=(len(row_names), len(column_names)))
     matrix = entries.tocsr()
     if matrix.nnz < len(rows):
-        repeat = int(pd.Index(rows.astype(np.int64) * len(column_names) + columns).duplicated().argmax())
-        raise InputError(f"{down[repeat]!r} and {across[repeat]!r} have more than one row: add them up, or drop one")
-    return Grid(to_csr(matrix), row_names, column_names, side, is_long=True)
-
-
-def _coded(names: pl.Series) -> tuple[npt.NDArray[np.uint32], pd.DataFrame]:
-    """Numbers the names in the order in which they first appear."""
-    distinct = names.unique(maintain_order=True)
-    if distinct.has_nulls() or "" in distinct.cast(pl.String):
-        row = (names.cast(pl.String).fill_null("") == "").arg_true()[0]
-        raise InputError(f"row {row + 1:,} below the header lacks the name of its gene or cell")
-    codes = names.cast(pl.String).cast(pl.Enum(distinct.cast(pl.String))).to_physical().cast(pl.UInt32)
-    return codes.to_numpy(), named(as_names(distinct))
+        repeat = int(pd.Index(rows * len(column_names) + columns).duplicated().argmax())
+        pair = f"{down.iloc[repeat]!r} and {across.iloc[repeat]!r}"
+        raise InputError(f"{pair} have more than one row: add them up, or drop one")
+    return Grid(to_csr(matrix), named(as_names(row_names)), named(as_names(column_names)), stated, is_long=True)
 
 
 def _without_summaries(grid: Grid) -> Grid:
@@ -147,7 +139,7 @@ def _without_summaries(grid: Grid) -> Grid:
         return grid
     dropped = [*rows.index[~keep_rows], *columns.index[~keep_columns]]
     log.warning("left out %s: totals or tallies, not genes or cells", some(dropped, 10))
-    return Grid(values[keep_rows][:, keep_columns], rows[keep_rows], columns[keep_columns], grid.stated_side)
+    return Grid(values[keep_rows][:, keep_columns], rows[keep_rows], columns[keep_columns], grid.stated)
 
 
 def _not_summaries(values: Any, names: pd.DataFrame) -> npt.NDArray[np.bool_]:

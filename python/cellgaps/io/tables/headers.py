@@ -21,7 +21,7 @@ def names_cells(header: str) -> bool:
 
 
 def names_rows(header: str) -> bool:
-    """True of "gene", "Cell ID", an empty corner and the like."""
+    """Whether it stands above the names of the rows, as "gene", "Cell ID" and an empty corner do."""
     return names_genes(header) or names_cells(header) or _ANY_NAME.fullmatch(_bare(header)) is not None
 
 

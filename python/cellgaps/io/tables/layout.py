@@ -2,34 +2,33 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice, pairwise, takewhile
+from typing import NamedTuple
 
 from cellgaps.errors import InputError
 from cellgaps.io.tables.decimals import is_number, is_text
 from cellgaps.io.tables.headers import is_label, names_rows
-from cellgaps.io.tables.text import Block, Record, fitted, splits, trimmed, usual
+from cellgaps.io.tables.text import Record, TextBlock, fitted, guess_separator, trimmed, usual
 
 _FEWEST_LINES = 12
 _MOST_LINES = 500
 _SAMPLE_CHARACTERS = 2**17
 _EDGE = 24
+_PADDED_ID = re.compile(r"0\d+")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
+    """Each row, from `first_line` on, has a field for each header. Those outside `numbers` hold names or notes."""
+
     separator: str
     headers: list[str]
-    """One for each field of a row."""
     numbers: range
-    """The fields that hold the matrix. Those on either side hold names and annotations."""
     first_line: int
-    """Where the rows begin."""
 
 
-def sampled(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]]:
-    """Enough of the first lines to judge by, and all the blocks again."""
-    taken: list[Block] = []
+def sampled(blocks: Iterator[TextBlock]) -> tuple[TextBlock, Iterator[TextBlock]]:
+    """Returns enough of the first lines to judge by, and all the blocks again."""
+    taken: list[TextBlock] = []
     for block in blocks:
         taken.append(block)
         if block.first_line + block.text.count("\n") > _FEWEST_LINES:
@@ -43,15 +42,17 @@ def sampled(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]]:
             break
     if not any(line.strip() for line in lines):
         raise InputError("the file is empty")
-    return Block(1, "\n".join(lines)), chain(taken, blocks)
+    return TextBlock(1, "\n".join(lines)), chain(taken, blocks)
 
 
-def find_layout(sample: Block) -> Layout:
-    separator = _separator(sample)
+def find_layout(sample: TextBlock) -> Layout:
+    last_lines = [line for _, line in sample.lines() if line.strip()][-_FEWEST_LINES:]
+    separator = guess_separator((line if '"' in line else line[-2000:] for line in last_lines), is_number)
     records = sample_records(sample, separator)
     rows = [record for record in records if _is_row(record.fields)]
     if not rows:
-        raise InputError(_why_no_rows(records))
+        clue = "".join(f": line {line} begins with {fields[0][:40]!r}" for line, fields in records[1:2])
+        raise InputError(f"there are no rows of numbers{clue}")
     raw_width = usual(len(row.fields) for row in rows)
     rows = [row for row in rows if len(row.fields) == raw_width]
     filled = usual(len(trimmed(row.fields)) for row in rows)
@@ -73,7 +74,7 @@ def find_layout(sample: Block) -> Layout:
 
 
 def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
-    """A header that is a field short is R's, which has none for the row names, unless remarks at the side lack one."""
+    """One header for each field. R writes none above the row names, and people write none above their remarks."""
     names = trimmed(header.fields)
     if len(names) != width - 1:
         return names
@@ -85,8 +86,8 @@ def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
     return ["", *names]
 
 
-def sample_records(sample: Block, separator: str) -> list[Record]:
-    """A fault among them is left for the reading of the rows to report, if there is enough above it."""
+def sample_records(sample: TextBlock, separator: str) -> list[Record]:
+    """The records down to the first faulty line, which is reported when the rows are read."""
     records: list[Record] = []
     try:
         for record in sample.records(separator):
@@ -97,31 +98,12 @@ def sample_records(sample: Block, separator: str) -> list[Record]:
     return records
 
 
-def _separator(sample: Block) -> str:
-    """The one that lays bare the most numbers. A tab need only lay bare one, since no field holds tabs."""
-    lines = [line for _, line in sample.lines() if line.strip()][-_FEWEST_LINES:]
-    lines = [line if '"' in line else line[-2000:] for line in lines]
-
-    def score(candidate: tuple[str, list[list[str]]]) -> tuple[bool, int, int]:
-        rows = [row for row in candidate[1] if len(row) > 1]
-        numbers = sum(is_number(field) for row in rows for field in row[-1000:])
-        return candidate[0] == "\t" and numbers > 0, numbers, len(rows)
-
-    return max(splits(lines), key=score)[0]
-
-
 def _edges(fields: list[str]) -> list[str]:
     return fields if len(fields) <= 2 * _EDGE else fields[:_EDGE] + fields[-_EDGE:]
 
 
 def _is_row(fields: list[str]) -> bool:
     return any(map(is_number, _edges(trimmed(fields)))) and not fields[0].startswith("#")
-
-
-def _why_no_rows(records: list[Record]) -> str:
-    if len(records) < 2:
-        return "there are no rows of numbers"
-    return f"there are no rows of numbers: line {records[1].line} begins with {records[1].fields[0][:40]!r}"
 
 
 def _header(above: list[Record], first: Record, width: int) -> Record | None:
@@ -148,7 +130,7 @@ def _header(above: list[Record], first: Record, width: int) -> Record | None:
 
 
 def _is_spoilt_row(short: Record, first: Record) -> bool:
-    """Numbers that repeat, or a name and then numbers, are no header of R's, but a row that lacks a field."""
+    """Whether a short line is a row that lacks a field. R's header would not repeat a number, nor mix in a name."""
     name, *others = fields = _edges(trimmed(short.fields))
     if len(trimmed(short.fields)) >= len(trimmed(first.fields)) or not others or not all(map(is_number, others)):
         return False
@@ -196,10 +178,9 @@ def _numbers(headers: list[str], rows: list[Record]) -> range:
 
 def _holds_text(rows: list[Record], column: int) -> bool:
     fields = [row.fields[column] for row in rows]
-    numbers = [field for field in fields if is_number(field) and not re.fullmatch(r"0\d+", field)]
-    return sum(is_text(field) or re.fullmatch(r"0\d+", field) is not None for field in fields) > len(numbers) or (
-        column == 0 and any(map(is_text, fields)) and len(set(fields)) == len(fields)
-    )
+    n_texts = sum(is_text(field) or _PADDED_ID.fullmatch(field) is not None for field in fields)
+    n_numbers = sum(is_number(field) and not _PADDED_ID.fullmatch(field) for field in fields)
+    return n_texts > n_numbers or (column == 0 and any(map(is_text, fields)) and len(set(fields)) == len(fields))
 
 
 def _holds_ids(rows: list[Record], column: int) -> bool:
@@ -208,6 +189,6 @@ def _holds_ids(rows: list[Record], column: int) -> bool:
 
 
 def _may_be_names(headers: list[str], rows: list[Record]) -> bool:
-    """Distinct whole numbers, under a header unlike the next ones."""
+    """Whether the first column holds distinct whole numbers, under a header that is unlike the next ones."""
     first, *others = (re.sub(r"\d+|[ACGTN]{6,}|^\w$", "0", header) for header in islice(headers, _EDGE))
     return first not in others and _holds_ids(rows, 0)

@@ -1,25 +1,24 @@
-"""Text files, plain or gzipped, as blocks of whole lines, and lines as fields."""
+"""Text files as blocks of whole lines, and lines as fields."""
 
 import csv
-import gzip
 import io
 import re
 import statistics
-import zlib
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
+
+from xopen import xopen
 
 from cellgaps import memory as limits
 from cellgaps.errors import InputError
 
+# In order of preference: a table with tabs may hold semicolons, one with semicolons commas, and any of them spaces.
 SEPARATORS = ("\t", ";", ",", " ")
-"""In order of preference: a table with tabs may hold semicolons, one with semicolons commas, and any of them spaces."""
-
 BLOCK_CHARACTERS = 2**22
+
 _LINES_IN_A_NAME = 4
 _FIELDS_TO_JUDGE_BY = 1000
 _ESCAPED = re.compile(r"'+[=+\-@\t\r]")
@@ -30,9 +29,8 @@ class Record(NamedTuple):
     fields: list[str]
 
 
-@dataclass(frozen=True)
-class Block:
-    """Whole lines, with no line end after the last."""
+class TextBlock(NamedTuple):
+    """A run of whole lines, with no line end after the last."""
 
     first_line: int
     text: str
@@ -44,50 +42,57 @@ class Block:
         """The lines that hold anything, with their fields trimmed."""
         lines = self.lines()
         for number, line in lines:
-            fields = [field.strip() for field in split(number, line, separator, lines)]
+            fields = list(map(str.strip, split(number, line, separator, lines)))
             if any(fields):
                 yield Record(number, fields)
 
-    def from_line(self, number: int) -> "Block":
+    def from_line(self, number: int) -> "TextBlock":
         skipped = max(number - self.first_line, 0)
-        return Block(self.first_line + skipped, "".join(self.text.split("\n", skipped)[skipped:]))
+        return TextBlock(self.first_line + skipped, "".join(self.text.split("\n", skipped)[skipped:]))
 
 
-def read_blocks(path: Path, size: int | None = None) -> Iterator[Block]:
-    with path.open("rb") as raw:
-        binary = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-        with io.TextIOWrapper(binary, encoding="utf-8-sig") as file:
-            yield from blocks_of(file, size)
+@contextmanager
+def unpacked(path: Path) -> Iterator[BinaryIO]:
+    """Opens a text file, which may be compressed."""
+    # The file reaches xopen without its name, because browsers unpack downloads and leave the .gz in place.
+    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as nameless:
+        try:
+            with xopen(nameless, "rb", threads=0) as file:
+                yield file
+        except (InputError, MemoryError):
+            raise
+        except UnicodeDecodeError as error:
+            raise InputError("it is not UTF-8 text. If it is a text file, save it with the encoding UTF-8.") from error
+        except Exception as error:  # each decompressor has errors of its own
+            raise InputError(f"it is cut off or damaged, as after an unfinished download or copy ({error})") from error
+
+
+def read_blocks(path: Path, size: int | None = None) -> Iterator[TextBlock]:
+    with unpacked(path) as file:
+        yield from blocks_of(io.TextIOWrapper(file, "utf-8-sig"), size)
 
 
 def read_records(path: Path, separator: str) -> Iterator[Record]:
     return chain.from_iterable(block.records(separator) for block in read_blocks(path))
 
 
-def blocks_of(file: TextIO, size: int | None = None) -> Iterator[Block]:
+def blocks_of(file: TextIO, size: int | None = None) -> Iterator[TextBlock]:
     line = 1
-    try:
-        while text := file.read(size or BLOCK_CHARACTERS):
-            text += _rest_of_line(file, line, text)
-            for _ in range(_LINES_IN_A_NAME):
-                if '"' in text and text.count('"') % 2:  # a quoted name may go on in the next line
-                    text += _rest_of_line(file, line, text)
-            yield Block(line, text.removesuffix("\n"))
-            line += text.count("\n")
-    except UnicodeDecodeError as error:
-        raise InputError("it is not UTF-8 text. If it is a text file, save it with the encoding UTF-8.") from error
-    except EOFError as error:
-        raise InputError("the gzip data is cut off, as after an unfinished download or copy") from error
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"the gzip data is damaged ({error})") from error
 
+    def with_rest_of_line(text: str) -> str:
+        rest = file.readline(limits.MAX_LINE_LENGTH)
+        if len(rest) == limits.MAX_LINE_LENGTH:
+            number = line + text.count("\n")
+            raise InputError(f"line {number:,} is longer than the limit of {limits.MAX_LINE_LENGTH:,} characters")
+        return text + rest
 
-def _rest_of_line(file: TextIO, first_line: int, before: str) -> str:
-    rest = file.readline(limits.MAX_LINE_LENGTH)
-    if len(rest) == limits.MAX_LINE_LENGTH:
-        number = first_line + before.count("\n")
-        raise InputError(f"line {number:,} is longer than the limit of {limits.MAX_LINE_LENGTH:,} characters")
-    return rest
+    while text := file.read(size or BLOCK_CHARACTERS):
+        text = with_rest_of_line(text)
+        for _ in range(_LINES_IN_A_NAME):
+            if '"' in text and text.count('"') % 2:  # a quoted name may go on in the next line
+                text = with_rest_of_line(text)
+        yield TextBlock(line, text.removesuffix("\n"))
+        line += text.count("\n")
 
 
 def split(number: int, line: str, separator: str, following: Iterator[tuple[int, str]]) -> list[str]:
@@ -123,7 +128,7 @@ def guess_separator(lines: Iterable[str], is_expected: Callable[[str], bool]) ->
     return max(SEPARATORS, key=score)
 
 
-def small_table(blocks: Iterable[Block], expected: Container[str] = ()) -> list[Record]:
+def small_table(blocks: Iterable[TextBlock], expected: Container[str] = ()) -> list[Record]:
     """All the records of a table that fits in memory as text. The `expected` names help to tell its separator."""
     blocks = list(blocks)
     lines = (line for block in blocks for _, line in block.lines())
@@ -131,7 +136,9 @@ def small_table(blocks: Iterable[Block], expected: Container[str] = ()) -> list[
     records = [record for block in blocks for record in block.records(separator)]
     if not records:
         raise InputError("the file is empty")
-    return [Record(line, [unescaped(field) for field in fields]) for line, fields in records]
+    if any("'" in block.text for block in blocks):
+        return [Record(line, list(map(unescaped, fields))) for line, fields in records]
+    return records
 
 
 def unescaped(field: str) -> str:
@@ -139,18 +146,8 @@ def unescaped(field: str) -> str:
     return field[1:] if _ESCAPED.match(field) else field
 
 
-def splits(lines: list[str]) -> Iterator[tuple[str, list[list[str]]]]:
-    """Each separator, with the fields into which it would cut the `lines`."""
-    for separator in SEPARATORS:
-        rows = []
-        for line in lines:
-            with suppress(InputError):
-                rows.append(split(0, line, separator, iter(())))
-        yield separator, rows
-
-
 def trimmed(fields: list[str]) -> list[str]:
-    """Without the empty fields that spreadsheets leave at the end of a row."""
+    """Drops the empty fields that spreadsheets leave at the end of a row."""
     end = len(fields)
     while end and not fields[end - 1].strip():
         end -= 1
@@ -158,7 +155,7 @@ def trimmed(fields: list[str]) -> list[str]:
 
 
 def usual(widths: Iterable[int]) -> int:
-    """The commonest, or the largest of several."""
+    """The commonest width, or the largest of several that are equally common."""
     return max(statistics.multimode(widths))
 
 

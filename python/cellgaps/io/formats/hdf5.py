@@ -1,0 +1,40 @@
+"""What the formats that are stored in HDF5 share."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from cellgaps.errors import InputError
+from cellgaps.memory import require_memory
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    path.open("rb").close()  # h5py would not say that permission is denied
+    if not h5py.is_hdf5(path):
+        raise InputError("unzip it first" if path.suffix.lower() == ".gz" else "it is not an HDF5 file")
+    try:
+        return h5py.File(path, "r")
+    except BlockingIOError as error:
+        raise InputError("another program has it open for writing") from error
+
+
+def check_size(group: Any, *, but: tuple[str, ...] = ()) -> None:
+    """A small file can claim arrays of any size, so their sizes are added up before any is read."""
+    arrays = [array for name, array in arrays_in(group) if name not in but]
+    require_memory(sum(math.prod(array.shape or ()) * array.dtype.itemsize for array in arrays), "reading its arrays")
+
+
+def arrays_in(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name in group:
+        item = group[name]
+        if hasattr(item, "shape"):
+            yield prefix + name, item
+        else:
+            yield from arrays_in(item, f"{prefix}{name}/")
+
+
+def read_strings(array: h5py.Dataset) -> list[str]:
+    return list(array.asstr("utf-8")[()]) if array.size else []
