@@ -55,18 +55,15 @@ def test_a_masked_array_keeps_its_places(counts):
     assert np.square(fit.residuals(counts.X)).sum() == pytest.approx(fit.chi_square, rel=1e-4)
 
 
-def test_other_genes_and_other_scales_are_refused(fit, counts):
+def test_other_genes_are_refused_and_logarithms_are_undone(fit, counts):
     renamed, logged = counts.copy(), counts.copy()
     renamed.var_names = counts.var_names.str.swapcase()
     with pytest.raises(cg.InputError, match=r"only 0 of the 200 .* differ in case"):
         fit.project(renamed)
     logged.X = fit.transform.apply(counts.X)
-    with pytest.raises(cg.InputError, match="look logged"):
-        fit.project(logged)
-    as_given = fit.project(logged[:20], transform="none", seed=0)
-    np.testing.assert_allclose(as_given.cell_mean, fit.cell_mean[:20], atol=0.02)
-    with pytest.raises(cg.InputError, match="look unlogged"):
-        as_given.project(counts)
+    for options in ({}, {"transform": "none"}):
+        projected = fit.project(logged[:20], seed=0, **options)
+        np.testing.assert_allclose(projected.cell_mean, fit.cell_mean[:20], atol=0.02)
 
 
 def test_weights_for_the_genes_that_were_left_out(counts):

@@ -20,6 +20,7 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("reading the input").add_argument
     add("--layer", help="take this layer of an AnnData or Loom file instead of X; 'raw' takes .raw")
+    add("--scale", help="what the values are: counts, linear, sqrt, log, ln, log2, log10 or a base; default: auto")
     add("--cells", choices=("rows", "columns"), help="of a table; default: columns, unless the names say otherwise")
     add("--genome", help="which genome of 10x data that has several, or 'all'")
     add("--feature-type", metavar="TYPE", help="which rows of 10x data, or 'all'; default: 'Gene Expression'")
@@ -30,7 +31,7 @@ def add_input(parser: argparse.ArgumentParser) -> None:
 def read_input(arguments: argparse.Namespace) -> "Expression":
     from cellgaps.io.inputs import as_expression
 
-    options = given(arguments, "layer", "cells", "genome", "feature_type", "sheet", "decimal")
+    options = given(arguments, "layer", "scale", "cells", "genome", "feature_type", "sheet", "decimal")
     return as_expression(arguments.input, **options)
 
 

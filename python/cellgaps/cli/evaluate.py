@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cellgaps.cli.arguments import add_input, add_options, add_running, chosen, given, job_of, read_input
+from cellgaps.cli.arguments import add_input, add_options, add_running, chosen, job_of, read_input
 from cellgaps.errors import InputError
 from cellgaps.evaluation.settings import EvaluateOptions
 
@@ -23,7 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="a preset (default, paper, denoise), or your own function as FILE.py:NAME or MODULE:NAME; may be repeated",
     )
-    parser.add_argument("--scale", choices=["auto", "linear", "log"], help="what the input is (default: auto)")
     add_options(parser, EvaluateOptions)
     add_running(parser)
 
@@ -36,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         named = [text for text in (arguments.labels, arguments.time, arguments.truth) if text]
         files = (Path(name).expanduser() for text in named for name in (text, text.rpartition(":")[0]) if name)
         check_table_output(arguments.output, arguments.input, *files)
-    options = chosen(arguments, EvaluateOptions) | given(arguments, "scale")
+    options = chosen(arguments, EvaluateOptions)
     if arguments.imputer:
         options["imputers"] = [_function(text) if ":" in text else text for text in arguments.imputer]
     with job_of(arguments) as running:

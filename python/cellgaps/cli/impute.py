@@ -12,7 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     formats = "An .h5ad or .zarr file; or, for the matrix alone, .csv, .tsv, .parquet or .mtx."
     parser.add_argument("-o", "--output", type=Path, required=True, help=formats)
-    parser.add_argument("--scale", choices=("auto", "linear", "log"), help="what the input is (default: auto)")
     add_options(parser, ImputeOptions)
     add_running(parser, resumable=True)
     add_options(parser.add_argument_group("the method", Settings.__doc__), Settings)
@@ -22,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cellgaps.io.write import check_write
     from cellgaps.jobs.impute import impute_to_file
 
-    options = chosen(arguments, ImputeOptions, Settings) | given(arguments, "scale")
+    options = chosen(arguments, ImputeOptions, Settings)
     if len(options.get("genes", ())) == 1:
         (options["genes"],) = options["genes"]
     side_files = [

@@ -1,15 +1,20 @@
 """The matrix that every function works on, with its names and its scale."""
 
+import logging
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 import anndata
 import numpy as np
 
-from cellgaps.data.annotated import fresh_copy, layers_of
+from cellgaps.data.annotated import fresh_copy
 from cellgaps.data.names import Names
-from cellgaps.data.sparse import Matrix, is_whole, to_csr
+from cellgaps.data.scale import Scale, ScaleName, check_logarithm, judge
+from cellgaps.data.sparse import Matrix, RowBlocks, with_values
+
+log = logging.getLogger("cellgaps")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Expression:
     """The file that the data came from, which no output may replace."""
     is_private: bool = False
     """Whether it was read here, so that no caller can change its layers and they need no copying."""
+    layer: str | None = None
+    stated_scale: ScaleName = "auto"
 
     @property
     def cell_names(self) -> Names:
@@ -38,12 +45,32 @@ class Expression:
         return cast(Names, self.annotations.var_names)
 
     @property
-    def holds_imputed_counts(self) -> bool:
-        """Whether the values are whole numbers, but for those that a layer of `impute` marks as filled."""
-        layers = self.annotations.layers
-        marks = (layers[name] for name in layers_of(self.annotations) if name.endswith("_filled"))
-        observed = (self.matrix - self.matrix.multiply(to_csr(filled)) for filled in marks if filled.dtype == np.bool_)
-        return any(values.nnz and is_whole(values) for values in observed)
+    def rows(self) -> RowBlocks:
+        return RowBlocks(self.matrix)
+
+    @cached_property
+    def scale(self) -> Scale:
+        """What the values are. It raises `InputError` where the evidence is mixed."""
+        scale = judge(self.rows, self.stated_scale, self.annotations.uns, self.layer)
+        log.info("taking the values as %s", scale)
+        return scale
+
+    @property
+    def log_base(self) -> float | None:
+        """The base if the values are logarithms, and otherwise None. An unknown base raises `InputError`."""
+        if self.scale.kind != "log":
+            return None
+        check_logarithm(self.matrix.data.max(), self.scale.known_base())  # the sample may have missed the largest
+        return self.scale.base
+
+    @cached_property
+    def counts(self) -> "Matrix | None":
+        """The matrix if it holds counts, whole or not, or else any whole counts that plainly lie behind it."""
+        if not self.scale.holds_counts:
+            return None
+        if self.scale.kind == "counts":
+            return self.matrix
+        return with_values(self.matrix, np.concatenate([self.scale.counts(block).data for block in self.rows]))
 
     def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False) -> anndata.AnnData:
         """A new AnnData with `matrix` as X and copies of the annotations, and if asked of the layers and `.raw`."""

@@ -2,14 +2,15 @@
 
 import logging
 import re
-from collections import Counter
+import warnings
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+from anndata.utils import make_index_unique
 
 from cellgaps.errors import InputError
 
@@ -42,16 +43,11 @@ def made_unique(names: Names, what: str) -> Names:
     """Repeats become NAME-1, NAME-2 and so on, as in scanpy, and are reported."""
     if names.is_unique:
         return names
-    unique, taken, suffixes = list(names), set(names), Counter[str]()
-    repeats = np.flatnonzero(names.duplicated())
-    for position in repeats:
-        name = unique[position]
-        while unique[position] in taken:
-            suffixes[name] += 1
-            unique[position] = f"{name}-{suffixes[name]}"
-        taken.add(unique[position])
-    log.warning("%d repeated %s names were made unique: %s", len(repeats), what, some(unique[i] for i in repeats))
-    return as_names(unique).rename(names.name)
+    with warnings.catch_warnings(action="ignore"):  # that a suffix was taken already
+        unique = make_index_unique(names.astype(object))
+    repeats = unique[names.duplicated()]
+    log.warning("%d repeated %s names were made unique: %s", len(repeats), what, some(repeats))
+    return cast(Names, unique)
 
 
 def some(names: Iterable[object], count: int = 3) -> str:

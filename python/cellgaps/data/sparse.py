@@ -1,6 +1,7 @@
 """Any matrix as canonical CSR, without changing the original or making it dense."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -28,6 +29,29 @@ class NativeCsr(NamedTuple):
     n_columns: int
 
 
+@dataclass(frozen=True)
+class RowBlocks:
+    """A source of CSR blocks of consecutive cells. `stored` is sparse or dense, and in memory, on disk or in Dask."""
+
+    stored: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stored.shape[0], self.stored.shape[1]
+
+    def __iter__(self) -> Iterator[Matrix]:
+        return (_from_block(self.stored[span]) for span in _spans(self.stored, 0))
+
+    def sample(self, n_cells: int) -> Matrix:
+        """At most this many cells, spaced evenly among the non-zero values, so that empty droplets hardly count."""
+        parts = [self.stored] if sp.issparse(self.stored) else self
+        lengths = np.concatenate([np.diff(part.indptr) for part in parts])
+        cells = np.flatnonzero(lengths)
+        if len(cells) > n_cells:
+            cells = np.unique(np.searchsorted(lengths.cumsum(), np.linspace(1, lengths.sum(), n_cells)))
+        return _from_block(self.stored[cells])
+
+
 def to_native(matrix: Matrix) -> NativeCsr:
     columns = np.ascontiguousarray(matrix.indices, np.int32).view(np.uint32)
     values = np.ascontiguousarray(matrix.data, np.float32)
@@ -50,7 +74,7 @@ def to_csr(matrix: Any) -> Matrix:
     n_rows, n_columns = matrix.shape
     if _is_stored_by_column(matrix):
         return stacked((_from_block(matrix[:, span]).T.tocsr() for span in _spans(matrix, 1)), n_rows).T.tocsr()
-    return stacked((_from_block(matrix[span]) for span in _spans(matrix, 0)), n_columns)
+    return stacked(RowBlocks(matrix), n_columns)
 
 
 def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
@@ -73,6 +97,23 @@ def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
     columns.resize(filled, refcheck=False)
     starts = np.concatenate(offsets)
     return sp.csr_matrix((values, columns, starts), shape=(len(starts) - 1, n_columns))
+
+
+def with_values(matrix: Matrix, values: npt.NDArray[Any]) -> Matrix:
+    """Other values at the same places. The result shares its indices with `matrix`."""
+    return sp.csr_matrix((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def cell_totals(matrix: Matrix) -> npt.NDArray[np.float64]:
+    return np.asarray(matrix.sum(axis=1), np.float64).ravel()
+
+
+def scaled_to(matrix: Matrix, total: float) -> Matrix:
+    """Every cell that is not empty scaled to this total, in float32."""
+    totals = cell_totals(matrix)
+    values = np.repeat((total / np.where(totals > 0, totals, total)).astype(np.float32), np.diff(matrix.indptr))
+    values *= matrix.data
+    return with_values(matrix, values)
 
 
 def is_whole(matrix: Matrix) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
+from cellgaps.data.scale import ScaleName
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, named, timed
@@ -43,7 +44,7 @@ def evaluate(
     time: "CellValues | None" = None,
     truth: Any = None,
     layer: str | None = None,
-    scale: str = "auto",
+    scale: ScaleName = "auto",
     repeats: int = EvaluateOptions.repeats,
     max_cells: int | None = None,
     seed: int | None = None,
@@ -62,7 +63,7 @@ def evaluate(
     """
     choices, asked, execution = named(imputers), EvaluateOptions.of(locals()), Execution.of(locals())
     seed, threads = execution.seed, execution.threads
-    expression = as_expression(data, layer=layer)
+    expression = as_expression(data, layer=layer, scale=scale)
     matrix, obs = expression.matrix, expression.annotations.obs
     if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
         raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
@@ -74,7 +75,9 @@ def evaluate(
     annotations = anndata.AnnData(
         obs=obs.copy(), var=expression.annotations.var.copy(), uns=dict(expression.annotations.uns)
     )
-    common = {"scale": "log" if logged else "linear", "seed": seed, "threads": threads, "progress": False}
+    kind = expression.scale.kind
+    stated = expression.log_base or (kind if kind in ("counts", "sqrt") else "linear")
+    common = {"scale": stated, "seed": seed, "threads": threads, "progress": False}
 
     scores: dict[str, list[Scores]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
     seconds = dict.fromkeys(scores, 0.0)

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ import scipy.sparse as sp
 
 from cellgaps.data.annotated import annotations_of, choices, matrix_of
 from cellgaps.data.expression import Expression as Expression
+from cellgaps.data.scale import ScaleName, check_scale
 from cellgaps.data.sparse import Matrix as Matrix
 from cellgaps.data.sparse import NativeCsr as NativeCsr
 from cellgaps.data.sparse import to_native as to_native
@@ -29,15 +31,19 @@ Data: TypeAlias = (
 _FLOAT32 = np.finfo(np.float32)
 
 
-def as_expression(data: Data, *, layer: str | None = None, **reading_options: Any) -> Expression:
+def as_expression(
+    data: Data, *, layer: str | None = None, scale: ScaleName = "auto", **reading_options: Any
+) -> Expression:
     """Checks `data` and attaches its names, without changing it or making it dense.
 
-    `layer` names a layer, or is "raw" for `.raw`. The `reading_options` are those of `cellgaps.read`.
+    `layer` names a layer, or is "raw" for `.raw`. `scale` states what the values are. The `reading_options` are those
+    of `cellgaps.read`.
     """
+    scale = check_scale(scale)
     if isinstance(data, Expression):
         if layer is not None or reading_options:
             raise InputError("the data has been read already, so no layer or reading option can apply")
-        return data
+        return data if scale in ("auto", data.stated_scale) else replace(data, stated_scale=scale)
     with reading_any(data) as source:
         annotated = as_anndata(source or data, layer, ReadOptions(**reading_options))
         matrix = matrix_of(annotated, layer)
@@ -47,8 +53,8 @@ def as_expression(data: Data, *, layer: str | None = None, **reading_options: An
     report_size(matrix, source)
     if source:
         annotations.X = matrix  # frees an X that was not chosen, or not CSR
-        return Expression(matrix, annotations, source.absolute(), is_private=True)
-    return Expression(matrix, annotations, Path(annotated.filename).absolute() if annotated.isbacked else None)
+    file = source or (Path(annotated.filename) if annotated.isbacked else None)
+    return Expression(matrix, annotations, file and file.absolute(), bool(source), layer, scale)
 
 
 def _fault(matrix: Matrix, annotations: anndata.AnnData) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from cellgaps.cogaps.settings import Axis, FitOptions, PerSide, Sampler, SnapshotPhase, TransformName
 from cellgaps.cogaps.subsets.split import Sets
 from cellgaps.cogaps.transform import Transform
+from cellgaps.data.scale import ScaleName
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues, GeneSelection
@@ -31,6 +32,7 @@ def factorize(
     sampler: Sampler = FitOptions.sampler,
     transform: TransformName | Transform = FitOptions.transform,
     layer: str | None = None,
+    scale: ScaleName = "auto",
     mask_var: "GeneSelection | None" = None,
     uncertainty: Any = None,
     fixed_genes: Any = None,
@@ -59,6 +61,7 @@ def factorize(
         n_patterns: How many programmes to find, or "auto" to ask `choose_n_patterns`. A fixed factor implies it.
         candidates, sweep_iterations: With "auto", the `candidates` and `n_iterations` of `choose_n_patterns`.
         layer: Fit this layer of an AnnData (or "raw") instead of X.
+        scale: What the values are, as in `impute`. By default it is told from the values and the file.
         key_added: Also write into the AnnData: `obsm[key]` and `varm[key]` (means), `key + "_sd"` in both,
             `varm[key + "_top_share"]` and `uns[key]`. Genes outside `mask_var` get NaN.
 
@@ -75,7 +78,7 @@ def factorize(
     sweep = options.sweep(n_patterns, candidates=candidates, n_iterations=sweep_iterations)
     with Execution(**running) as execution:
         receiver = receiver_of_key(data, key_added, layer)
-        expression, choice = as_expression(data, layer=layer), None
+        expression, choice = as_expression(data, layer=layer, scale=scale), None
         if sweep:
             running["checkpoint"] = None if checkpoint is None else f"{checkpoint}.sweep"
             choice = choose_n_patterns(expression, **vars(sweep), **running)

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from cellgaps.data.scale import ScaleName
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, as_path, suffix_of
 from cellgaps.io.inputs import Data
@@ -17,7 +18,6 @@ from cellgaps.options import RunOptions, documented
 from cellgaps.results.imputation import ANNOTATED, Imputation
 from cellgaps.running.execution import Execution
 from cellgaps.running.tasks import Executor
-from cellgaps.sclrtc.scale import Scale
 from cellgaps.sclrtc.settings import ImputeOptions, Neighbors, Preset, Settings, Solver
 
 
@@ -26,7 +26,7 @@ def impute(
     data: Data,
     *,
     preset: Preset = ImputeOptions.preset,
-    scale: Scale = "auto",
+    scale: ScaleName = "auto",
     layer: str | None = None,
     batch_key: "CellValues | None" = None,
     genes: "GeneSelection | None" = None,
@@ -57,7 +57,8 @@ def impute(
 
     Args:
         data: A path, AnnData, array, sparse matrix or frame, with cells in rows. It is not changed.
-        scale: Whether the values are "linear" (counts, TPM) or "log" (log1p). "auto" tells from the values.
+        scale: What the values are: "counts", "linear", "sqrt", "log", or logarithms of a base ("ln", "log2", "log10"
+            or a number). "auto" tells from the values and the file, and refuses where they leave it in doubt.
         layer: A layer to read in place of X, or "raw".
         key_added: Also writes into the AnnData `layers[key]`, `layers[key + "_filled"]`, `uns[key]`, and the obs
             columns `key + "_filled"`, `key + "_steps"` and `key + "_converged"`.

@@ -1,6 +1,5 @@
 """What `impute` and `impute_to_file` share: the checks of the input, and the run itself."""
 
-import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
@@ -11,6 +10,8 @@ import numpy.typing as npt
 import pandas as pd
 import polars as pl
 
+from cellgaps.data.scale import ScaleName
+from cellgaps.data.sparse import with_values
 from cellgaps.errors import ConvergenceWarning
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import cell_values, gene_mask
@@ -21,29 +22,26 @@ from cellgaps.running.execution import Execution
 from cellgaps.sclrtc.problem import Problem
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 from cellgaps.sclrtc.run import complete, prepare
-from cellgaps.sclrtc.scale import Scale, log_base
 from cellgaps.sclrtc.settings import ImputeOptions, resolve_settings
-
-log = logging.getLogger("cellgaps")
 
 
 class ImputeJob:
     """Takes the options of `cellgaps.impute`. Making one reads and checks the input, but does no long work."""
 
     def __init__(
-        self, execution: Execution, data: Data, *, scale: Scale = "auto", layer: str | None = None, **options: Any
+        self, execution: Execution, data: Data, *, scale: ScaleName = "auto", layer: str | None = None, **options: Any
     ) -> None:
         asked, elsewhere = ImputeOptions.of(options), ImputeOptions.among(options) | RunOptions.among(options)
         self._settings = resolve_settings(asked.preset, **{name: options[name] for name in options.keys() - elsewhere})
-        self._execution, self.expression = execution, as_expression(data, layer=layer)
+        self._execution, self.expression = execution, as_expression(data, layer=layer, scale=scale)
         matrix, obs = self.expression.matrix, self.expression.annotations.obs
         self._wanted = gene_mask(asked.genes, self.expression.annotations.var, "genes")
         labels = np.zeros(len(obs)) if asked.batch_key is None else cell_values(asked.batch_key, obs, "batch_key")
         self._batches = pd.factorize(labels)[0]
-        self._base = log_base(self.expression, scale)
-        if scale == "auto":
-            log.info("taking the values as %s", "linear" if self._base is None else "logarithms (scale overrides this)")
-        self.options: dict[str, Any] = {"preset": asked.preset, "scale": "linear" if self._base is None else "log"}
+        judged, self._base = self.expression.scale, self.expression.log_base
+        # The core undoes logarithms itself. Roots are undone here, and the root of a square gives back the same bits.
+        self._matrix = with_values(matrix, np.square(matrix.data)) if judged.kind == "sqrt" else matrix
+        self.options: dict[str, Any] = {"preset": asked.preset, "scale": "linear" if judged.is_linear else judged.kind}
         self.options |= {"log_base": self._base, **asdict(self._settings), "alpha": list(self._settings.alpha)}
 
         def fingerprints() -> dict[str, str]:
@@ -51,22 +49,23 @@ class ImputeJob:
             return {"data": values, "batches": fingerprint(self._batches), "genes": fingerprint(self._wanted)}
 
         self._checkpoint = execution.resume("impute", self.options, fingerprints, self.expression.source)
-        self.options["seed"] = execution.seed
+        self.options |= {"seed": execution.seed, "scale_kind": judged.kind}
 
     def problem(self) -> Problem:
-        inputs = self.expression.matrix, self._batches, self._wanted, self._base
+        inputs = self._matrix, self._batches, self._wanted, self._base
         return prepare(*inputs, self._settings, self._execution, self._checkpoint)
 
     def impute(self, receive: Callable[[ImputedRows], None]) -> pl.DataFrame:
         """Hands every block of cells to `receive`, in order, and returns the table of cells."""
-        matrix, done = self.expression.matrix, 0
+        matrix, done = self._matrix, 0
         per_cell: list[tuple[npt.NDArray[Any], ...]] = []
 
         def deliver(rows: ImputedRows) -> None:
             nonlocal done
             start, done = done, done + len(rows.lengths)
             per_cell.append((rows.marked(rows.filled), rows.steps, rows.converged))
-            receive(rows.finished(matrix.data[matrix.indptr[start] : matrix.indptr[done]]))
+            rows = rows.finished(matrix.data[matrix.indptr[start] : matrix.indptr[done]])
+            receive(rows._replace(values=np.sqrt(rows.values)) if self.options["scale"] == "sqrt" else rows)
 
         complete(self.problem(), self._execution, self._checkpoint, deliver)
         return cell_table(self.expression.cell_names, *map(np.concatenate, zip(*per_cell, strict=True)))

@@ -13,9 +13,9 @@ from cellgaps.data.names import positions
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading_any
+from cellgaps.io.inputs import as_expression
 from cellgaps.io.read import as_anndata
 from cellgaps.metrics.checks import Codes, Floats
-from cellgaps.sclrtc.scale import log_base
 
 BLOCK_ENTRIES = 2**20
 
@@ -31,7 +31,7 @@ class Imputed(Protocol):
 
 def is_logged(expression: Expression, scale: Any) -> bool:
     """By the rule of `impute`."""
-    return bool(expression.matrix.nnz) and log_base(expression, scale) is not None
+    return bool(expression.matrix.nnz) and as_expression(expression, scale=scale).scale.kind == "log"
 
 
 def any_matrix(values: Any, name: str, like: Expression | None = None) -> Expression:

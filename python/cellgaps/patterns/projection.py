@@ -10,7 +10,6 @@ import pandas as pd
 import polars as pl
 
 from cellgaps.cogaps.settings import FitOptions
-from cellgaps.cogaps.transform import Transform, choose_transform
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import Names, are_real, positions, some
 from cellgaps.errors import InputError
@@ -18,6 +17,7 @@ from cellgaps.options import RunOptions
 from cellgaps.patterns.fit import AnyFit, Fit
 from cellgaps.patterns.fitting import fit_patterns
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
+from cellgaps.patterns.rescale import like_fitted
 from cellgaps.running.execution import Execution
 
 log = logging.getLogger("cellgaps")
@@ -25,7 +25,6 @@ log = logging.getLogger("cellgaps")
 DEFAULT_ITERATIONS = 2000
 MIN_COVERAGE = 0.1
 LOW_COVERAGE = 0.5
-_FAR_ABOVE = 10
 
 
 def project(
@@ -36,10 +35,9 @@ def project(
     shared = rows >= 0
     rows = rows[shared]
     coverage = _coverage(fit, rows)
-    scale = _stored_transform(fit, expression) if transform is None else transform
-    if transform is None and shared.all():
-        _check_library_sizes(fit)
-    projected = _refit(fit, expression, options, transform=scale, mask_var=shared, fixed_genes=fit.gene_mean[rows])
+    if transform is None:
+        expression, transform = like_fitted(fit, expression, shared), fit.transform
+    projected = _refit(fit, expression, options, transform=transform, mask_var=shared, fixed_genes=fit.gene_mean[rows])
     by_pattern = pl.DataFrame([*projected.diagnostics.patterns, pl.Series("coverage", coverage)])
     diagnostics = replace(projected.diagnostics, patterns=by_pattern)
     return replace(projected, gene_sd=fit.gene_sd[rows], top_share=fit.top_share[rows], diagnostics=diagnostics)
@@ -49,9 +47,13 @@ def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) 
     """See `Factorization.project_genes`."""
     cells = positions(expression.cell_names, len(expression.cell_names), fit.cell_names, "data", "cell")
     if not np.array_equal(cells, np.arange(len(expression.cell_names))):
-        expression = Expression(expression.matrix[cells], expression.to_anndata()[cells].copy(), expression.source)
-    scale = options.pop("transform", None) or _stored_transform(fit, expression)
-    return replace(_refit(fit, expression, options, transform=scale, fixed_cells=fit.cell_mean), cell_sd=fit.cell_sd)
+        expression = replace(
+            expression, matrix=expression.matrix[cells], annotations=expression.to_anndata()[cells].copy()
+        )
+    if options.get("transform") is None:
+        shared = expression.gene_names.isin(fit.gene_names)
+        expression, options["transform"] = like_fitted(fit, expression, shared), fit.transform
+    return replace(_refit(fit, expression, options, fixed_cells=fit.cell_mean), cell_sd=fit.cell_sd)
 
 
 def _refit(fit: AnyFit, expression: Expression, options: dict[str, Any], **held: Any) -> AnyFit:
@@ -96,28 +98,3 @@ def _coverage(fit: Fit, rows: np.ndarray) -> np.ndarray:
         names = some(np.array(fit.pattern_names)[low], 10)
         log.warning("the new data lack the genes that carry most of the weight of %s: trust those less", names)
     return np.asarray(coverage)
-
-
-def _check_library_sizes(fit: Fit) -> None:
-    """For new data that hold fitted genes only."""
-    if fit.transform.kind == "counts" and fit.given and len(fit.gene_mean) < fit.given.n_genes:
-        raise InputError(
-            f"the new data hold only fitted genes, but the fit's library sizes counted all {fit.given.n_genes:,}."
-            " Give the new cells with all their genes (transform=fit.transform insists)."
-        )
-
-
-def _stored_transform(fit: Fit, expression: Expression) -> Transform:
-    """Refuses data that are plainly on another scale than the fitted data were."""
-    looks = choose_transform("auto", expression).kind
-    if fit.transform.kind == "none":
-        largest_fitted = (fit.gene_mean.max(axis=0) * fit.cell_mean.max(axis=0)).max()
-        is_other = looks != "none" and expression.matrix.data.max() > _FAR_ABOVE * largest_fitted
-    else:
-        is_other = looks == "none"
-    if is_other:
-        raise InputError(
-            f"the fit is of {fit.transform}, but the new data look {'logged' if looks == 'none' else 'unlogged'}."
-            " Give them as the fitted data were given, or say what to do with transform= (fit.transform insists)."
-        )
-    return fit.transform

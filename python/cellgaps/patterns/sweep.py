@@ -18,6 +18,7 @@ from cellgaps.cogaps.prepare import prepare
 from cellgaps.cogaps.problem import HeldOut, Problem
 from cellgaps.cogaps.settings import PerSide, Sampler, Settings, SweepOptions, TransformName
 from cellgaps.cogaps.transform import Transform
+from cellgaps.data.scale import ScaleName
 from cellgaps.errors import ConvergenceWarning
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
@@ -49,6 +50,7 @@ def choose_n_patterns(
     sampler: Sampler = SweepOptions.sampler,
     transform: TransformName | Transform = SweepOptions.transform,
     layer: str | None = None,
+    scale: ScaleName = "auto",
     mask_var: "GeneSelection | None" = None,
     uncertainty: Any = None,
     alpha: PerSide = SweepOptions.alpha,
@@ -68,7 +70,7 @@ def choose_n_patterns(
     over a model without patterns. The candidate below it is given more chains first, in case its own were unlucky.
 
     Args:
-        data, layer: As for `factorize`.
+        data, layer, scale: As for `factorize`.
 
     >>> import cellgaps as cg
     >>> cg.choose_n_patterns(cg.simulate(150, 200, n_patterns=3, seed=0), [1, 2, 3], seed=0).best
@@ -77,7 +79,7 @@ def choose_n_patterns(
     options = SweepOptions.of(locals())
     ladder = list(map(options.settings, options.candidates))
     with Execution.of(locals()) as execution:
-        problem, _, _ = prepare(as_expression(data, layer=layer), options)
+        problem, _, _ = prepare(as_expression(data, layer=layer, scale=scale), options)
         choice = _sweep(problem, ladder, options.n_chains, execution)
     if not choice.table["settled"][choice.table["n_patterns"].to_list().index(choice.best)]:
         advice = f"The chain for the chosen {choice.best} patterns had not settled. Choose again with more iterations."

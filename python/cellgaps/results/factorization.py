@@ -14,6 +14,7 @@ from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.annotated import annotations_of, fresh_copy
 from cellgaps.data.names import Names, some
+from cellgaps.data.scale import ScaleName
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
@@ -57,6 +58,7 @@ class Factorization(Fit):
         data: Data,
         *,
         layer: str | None = None,
+        scale: ScaleName = "auto",
         gene_key: str | None = None,
         transform: TransformName | Transform | None = None,
         key_added: str | None = None,
@@ -68,24 +70,31 @@ class Factorization(Fit):
         each pattern's gene weight that those genes carry. The SDs take the gene weights as known.
 
         Args:
-            data: The new cells, as raw as the fitted ones were (or normalised to the same total), with all their genes.
+            data: The new cells, with all their genes. They are brought to the fitted cells' scale, or refused.
+            layer, scale: As for `factorize`.
             gene_key: The column of the new var that names genes as the fit does. By default, whichever matches best.
-            transform: By default, the fit's own.
+            transform: Apply this to the values as they are. By default, the fit's own follows any change of scale.
             options: Those of `factorize`, such as `n_iterations` (2,000), `uncertainty`, `seed` and `threads`.
         """
-        receiver, expression = receiver_of_key(data, key_added, layer), as_expression(data, layer=layer)
+        receiver, expression = receiver_of_key(data, key_added, layer), as_expression(data, layer=layer, scale=scale)
         projected = projection.project(self, expression, gene_key, transform, options)
         projected._add_to(receiver, key_added, expression.gene_names)
         return projected
 
     def project_genes(
-        self, data: Data, *, layer: str | None = None, key_added: str | None = None, **options: Any
+        self,
+        data: Data,
+        *,
+        layer: str | None = None,
+        scale: ScaleName = "auto",
+        key_added: str | None = None,
+        **options: Any,
     ) -> Self:
         """After a fit on some genes: the same patterns and cell weights, with weights for every gene of `data`.
 
-        `data` holds the fitted cells, as raw as `factorize` got them. The other arguments are as for `project`.
+        `data` holds the fitted cells. The other arguments are as for `project`.
         """
-        receiver, expression = receiver_of_key(data, key_added, layer), as_expression(data, layer=layer)
+        receiver, expression = receiver_of_key(data, key_added, layer), as_expression(data, layer=layer, scale=scale)
         if receiver is not None and not expression.cell_names.equals(self.cell_names):
             raise InputError("key_added needs data that hold just the fitted cells, in their order")
         projected = projection.project_genes(self, expression, options)
