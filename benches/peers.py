@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cellgaps.io.inputs import Matrix
+from cellgaps.data.sparse import Matrix
 from cellgaps.metrics.matrices import divided, size_factors
 
 

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 import cellgaps as cg
 from cellgaps import _native
 from cellgaps.cogaps.settings import FitOptions
-from cellgaps.io.inputs import to_native
+from cellgaps.data.sparse import to_native
 from cellgaps.running.progress import progress_bar
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")

@@ -24,8 +24,8 @@ from anndata import AnnData
 import cellgaps as cg
 from benches import peers
 from cellgaps import metrics
+from cellgaps.data.sparse import Matrix
 from cellgaps.io.atomic import atomic_output
-from cellgaps.io.inputs import Matrix
 from cellgaps.metrics.trials import Imputer, apply
 from cellgaps.running.checkpoint import fingerprint
 

@@ -18,7 +18,7 @@ import cellgaps as cg
 from benches import peers
 from benches.measure import Cost, in_fresh_process, measured
 from cellgaps import _native
-from cellgaps.io.inputs import Matrix, to_native
+from cellgaps.data.sparse import Matrix, to_native
 from cellgaps.metrics.matrices import divided, size_factors
 from cellgaps.sclrtc.settings import PRESETS, TOLERANCES
 

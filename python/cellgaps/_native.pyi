@@ -5,7 +5,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps.cogaps.settings import Settings
-from cellgaps.io.inputs import NativeCsr
+from cellgaps.data.sparse import NativeCsr
 from cellgaps.sclrtc.problem import Problem
 from cellgaps.sclrtc.settings import Settings as ImputeSettings
 

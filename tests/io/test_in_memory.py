@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 import cellgaps as cg
 from cellgaps.data import sparse
-from cellgaps.io.inputs import as_expression, to_native
+from cellgaps.data.sparse import to_native
+from cellgaps.io.inputs import as_expression
 
 VALUES = np.array([[1, 0, 3, 0], [0, 5, 0, 12], [2, 0, 0, 7]], np.float32)
 

@@ -10,8 +10,9 @@ import anndata
 import numpy as np
 
 from cellgaps.data.annotated import fresh_copy
+from cellgaps.data.judgement import judge
 from cellgaps.data.names import Names
-from cellgaps.data.scale import Scale, ScaleName, check_logarithm, judge
+from cellgaps.data.scale import Scale, ScaleName, check_logarithm
 from cellgaps.data.sparse import Matrix, RowBlocks, with_values
 
 log = logging.getLogger("cellgaps")

@@ -1,11 +1,10 @@
-"""Names of cells and genes: keeping them distinct, telling which is which, and matching them."""
+"""Names of cells and genes: keeping them distinct, and matching them."""
 
 import logging
-import re
 import warnings
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -17,12 +16,6 @@ from cellgaps.errors import InputError
 log = logging.getLogger("cellgaps")
 
 Names: TypeAlias = "pd.Index[Any]"
-Side: TypeAlias = Literal["rows", "columns"]
-
-_BARCODE = re.compile(r"(?<![A-Za-z])[ACGTN]{10,}(?![A-Za-z])")
-_GENE_ID = re.compile(r"(?<![A-Z])(ENS[A-Z]{0,6}[GT]\d{11}|FBgn\d{7}|WBGene\d{8}|AT[1-5CM]G\d{5})")
-# Genes that nearly every vertebrate matrix holds, and that nobody names a cell after.
-_COMMON_GENE = re.compile(r"RP[LS]\d{1,2}[AXL]?|MT-(CO|ND|ATP)\d|ACTB|GAPDH|B2M|MALAT1|EEF1A1|TMSB4X", re.IGNORECASE)
 
 
 def as_names(names: Iterable[object]) -> Names:
@@ -73,21 +66,3 @@ def positions(given: "Names | None", count: int, wanted: Names, what: str, kind:
     if count != len(wanted):
         raise InputError(f"{what} has {count:,} {kind}s and the data has {len(wanted):,}, with no names to match by")
     return np.arange(count)
-
-
-def side_of_cells(rows: Names, columns: Names) -> Side | None:
-    """Where the names plainly put the cells, if they do."""
-    down, across = _kind(rows), _kind(columns)
-    if down == across:
-        return None
-    return "rows" if down == "cell" or across == "gene" else "columns"
-
-
-def _kind(names: Names) -> Literal["cell", "gene"] | None:
-    sample = [str(name) for name in names[:: len(names) // 200 + 1]]
-    if 2 * sum(bool(_GENE_ID.search(name)) for name in sample) > len(sample):
-        return "gene"
-    if 2 * sum(bool(_BARCODE.search(name)) for name in sample) > len(sample):
-        return "cell"
-    common = [name for name in map(str, names[:100_000]) if _COMMON_GENE.fullmatch(name)]
-    return "gene" if len(common) >= 5 and len({name[:3].upper() for name in common}) >= 3 else None

@@ -44,7 +44,7 @@ class RowBlocks:
 
     def sample(self, n_cells: int) -> Matrix:
         """At most this many cells, spaced evenly among the non-zero values, so that empty droplets hardly count."""
-        parts = [self.stored] if sp.issparse(self.stored) else self
+        parts: Iterable[Any] = [self.stored] if sp.issparse(self.stored) else self
         lengths = np.concatenate([np.diff(part.indptr) for part in parts])
         cells = np.flatnonzero(lengths)
         if len(cells) > n_cells:

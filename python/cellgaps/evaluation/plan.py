@@ -9,7 +9,7 @@ import pandas as pd
 
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import some
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import cell_values
 from cellgaps.metrics.checks import Codes, generator, label_codes, stage_numbers
@@ -18,7 +18,7 @@ from cellgaps.metrics.differential import groups_of
 from cellgaps.metrics.embedding import components_of
 from cellgaps.metrics.fidelity import pcc, sse
 from cellgaps.metrics.markers import MarkerZeros
-from cellgaps.metrics.matrices import estimate_of, is_logged, with_values
+from cellgaps.metrics.matrices import estimate_of, is_logged
 from cellgaps.metrics.scores import kendall_tau, pos
 from cellgaps.metrics.trajectory import pseudotime
 from cellgaps.metrics.trials import HeldOutMolecules, Masking, Shuffling, Trial, can_split, paper_scale

@@ -14,11 +14,9 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.data.annotated import annotations_of, choices, matrix_of
-from cellgaps.data.expression import Expression as Expression
+from cellgaps.data.expression import Expression
 from cellgaps.data.scale import ScaleName, check_scale
-from cellgaps.data.sparse import Matrix as Matrix
-from cellgaps.data.sparse import NativeCsr as NativeCsr
-from cellgaps.data.sparse import to_native as to_native
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading_any
 from cellgaps.io.read import ReadOptions, as_anndata, report_size

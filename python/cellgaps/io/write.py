@@ -11,7 +11,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from cellgaps.data.annotated import annotations_of, fresh_copy, matrix_of
-from cellgaps.data.names import Names, Side, as_names, made_unique
+from cellgaps.data.names import Names, as_names, made_unique
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import atomic_output, check_output, open_output
@@ -19,6 +19,7 @@ from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading_any, 
 from cellgaps.io.formats import parts
 from cellgaps.io.formats.market import write_market
 from cellgaps.io.formats.tenx import GENE_EXPRESSION
+from cellgaps.io.options import Orientation
 from cellgaps.io.read import as_anndata
 from cellgaps.io.storable import write_anndata
 from cellgaps.io.tables.write import SEPARATORS, escaped
@@ -45,7 +46,7 @@ def check_write(path: FilePath, *inputs: Path | None) -> Path:
     return path
 
 
-def write(data: Any, path: FilePath, *, cells: Side | None = None) -> None:
+def write(data: Any, path: FilePath, *, cells: Orientation | None = None) -> None:
     """Writes a matrix with its names. See `cellgaps.write`."""
     with reading_any(data) as source:
         path = check_write(path, source or getattr(data, "filename", None))

@@ -8,11 +8,11 @@ import polars as pl
 from scipy.special import chdtrc, xlogy
 
 from cellgaps.data.expression import Expression
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.checks import Codes, Floats, label_codes
-from cellgaps.metrics.matrices import estimate_of, is_logged, log_normalized, membership, with_values
+from cellgaps.metrics.matrices import estimate_of, is_logged, log_normalized, membership
 from cellgaps.metrics.scores import roc_auc
 from cellgaps.options import number
 

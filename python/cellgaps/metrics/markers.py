@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import Codes
 from cellgaps.metrics.differential import groups_of
-from cellgaps.metrics.matrices import estimate_of, is_logged, membership, with_values
+from cellgaps.metrics.matrices import estimate_of, is_logged, membership
 
 EXPRESSED, SILENT = 0.5, 0.02
 FILLED = 2**0.1 - 1

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from cellgaps.data.annotated import annotations_of, matrix_of
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import positions
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading_any
 from cellgaps.io.inputs import as_expression
@@ -62,11 +62,6 @@ def estimate_of(values: Any, name: str, like: Expression | None = None) -> Expre
     """As `any_matrix`, with negative values, which some imputers leave, counted as zero."""
     found = any_matrix(values, name, like)
     return found if found.matrix.data.min(initial=0) >= 0 else Expression(found.matrix.maximum(0), found.annotations)
-
-
-def with_values(matrix: Matrix, values: npt.NDArray[Any]) -> Matrix:
-    """Other values at the same places. The result shares its indices with `matrix`."""
-    return sp.csr_matrix((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def entries_where(matrix: Matrix, values: npt.NDArray[Any]) -> Matrix:

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps.data.expression import Expression
-from cellgaps.data.scale import SAMPLED_CELLS
+from cellgaps.data.judgement import SAMPLED_CELLS
 from cellgaps.data.sparse import Matrix, cell_totals, scaled_to, with_values
 from cellgaps.errors import InputError
 from cellgaps.patterns.fit import Fit
