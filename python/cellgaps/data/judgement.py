@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cellgaps.data.evidence import Evidence, to_counts
-from cellgaps.data.scale import LARGEST_LOGARITHM, LOG_ADVICE, Scale, ScaleName, check_logarithm
+from cellgaps.data.scale import LARGEST_LOGARITHM, LOG_ADVICE, Kind, Scale, ScaleName, check_logarithm
 from cellgaps.data.sparse import RowBlocks, with_values
 from cellgaps.errors import InputError
 
@@ -54,7 +54,7 @@ def _recorded(uns: Mapping[str, Any], layer: str | None) -> Scale | None:
     if layer is not None or note is None:  # `impute` removes the note from an X that is not logged
         with suppress(KeyError, TypeError, ValueError, IndexError):
             options = json.loads(uns[layer or "imputation"]["options"])
-            kind = "log" if options["log_base"] else options["scale_kind"]
+            kind: Kind = "log" if options["log_base"] else options["scale_kind"]
             return Scale(kind, options["log_base"], holds_counts=kind == "counts")
     if not isinstance(note, Mapping):
         return None
