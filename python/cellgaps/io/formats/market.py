@@ -15,7 +15,7 @@ from cellgaps.io.tables.decimals import parse_columns
 from cellgaps.io.tables.text import read_blocks, unpacked
 from cellgaps.memory import MAX_LINE_LENGTH, check_shape, require_memory
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**24
 _BYTES_PER_ENTRY = 20  # first as a row, a column and a value, and then as CSR
 
 
@@ -61,7 +61,7 @@ def read_entries(path: Path, header: Header, *, any_value: bool = False) -> "sp.
         if count > header.n_entries:
             raise InputError(f"there are more than the {claim} that line {header.sizes_line} claims")
         for field, numbers in zip(header.fields, parsed, strict=True):
-            arrays[field][start:count] = numbers if field == "value" else numbers - 1
+            np.subtract(numbers, int(field != "value"), out=arrays[field][start:count], casting="unsafe")
     if count < header.n_entries:
         raise InputError(f"it is cut off: line {header.sizes_line} claims {claim}, and there are {count:,}")
     values = arrays["value"] if "value" in arrays else np.ones(count, np.float32)
@@ -81,29 +81,30 @@ def _blocks(path: Path, header: Header) -> Iterator[tuple[int, bytes]]:
     line = 1
     with unpacked(path) as file:
         while text := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_LENGTH):
-            text = b"\n".join(text.splitlines()) if b"\r" in text else text.removesuffix(b"\n")
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
             above = max(header.sizes_line + 1 - line, 0)
-            yield line + above, b"".join(text.split(b"\n", above)[above:])
-            line += 1 + int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            yield line + above, b"".join(text.split(b"\n", above)[above:]) if above else text
+            line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
 def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> list[npt.NDArray[Any]]:
-    """An array for each field. Rows and columns are parsed as floats too, because R writes 100000 as 1e+05."""
-    text = block.replace(b"\t", b" ")
+    """Returns an array for each field."""
+    text = block.replace(b"\t", b" ") if b"\t" in block else block
     if b"%" in text or _is_padded(text):
         text = b"\n".join(b" ".join(words) for _, words in _entries(block, first_line))
     if not text:
         return [np.empty(0)] * len(header.fields)
-    dtypes = [np.float32 if field == "value" and not any_value else np.float64 for field in header.fields]
+    index = pl.Float64 if b"e" in text or b"." in text else pl.Int32  # R writes row 100000 as 1e+05
+    kinds = {"row": index, "column": index, "value": pl.Float64 if any_value else pl.Float32}
     try:
-        columns = parse_columns(text, " ", dtypes)
-    except pl.exceptions.ComputeError:  # a line has too many fields
+        columns = parse_columns(text, " ", [kinds[field] for field in header.fields])
+    except pl.exceptions.PolarsError:  # the lines differ in their number of fields
         raise _fault(_entries(block, first_line), header, -1, 0) from None
     for position, (field, numbers) in enumerate(zip(header.fields, columns, strict=True)):
         if field == "value":
             usable = ~np.isnan(numbers) if any_value else np.isfinite(numbers)
         else:
-            usable = (numbers >= 1) & (numbers <= header.shape[position]) & (numbers == np.floor(numbers))
+            usable = (numbers >= 1) & (numbers <= header.shape[position]) & (numbers == np.trunc(numbers))
         if not usable.all():
             raise _fault(_entries(block, first_line), header, int(usable.argmin()), position)
     return columns
@@ -112,7 +113,7 @@ def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> l
 def _is_padded(text: bytes) -> bool:
     """Whether white space stands anywhere but singly between two fields."""
     is_blank = np.frombuffer(text, np.uint8) <= ord(" ")
-    return bool(is_blank[:1].any() or is_blank[-1:].any() or (is_blank[1:] & is_blank[:-1]).any())
+    return bool(text[:1].isspace() or text.endswith(b" ") or (is_blank[1:] & is_blank[:-1]).any())
 
 
 def _entries(block: bytes, first_line: int) -> Iterator[tuple[int, list[bytes]]]:

@@ -38,11 +38,10 @@ def is_text(field: str) -> bool:
     return not is_number(field) and _MISSING.fullmatch(field.strip()) is None
 
 
-def parse_columns(text: bytes, separator: str, dtypes: list[Any]) -> list[npt.NDArray[Any]]:
-    """Parses lines of floats into an array for each column, with NaN for whatever is missing or no number."""
-    schema = {str(column): pl.Float32 if dtype == np.float32 else pl.Float64 for column, dtype in enumerate(dtypes)}
-    source = b"\n".join([separator.join(schema).encode(), text, b""])
-    table = pl.read_csv(source, separator=separator, schema=schema, quote_char=None, ignore_errors=True)
+def parse_columns(text: bytes, separator: str, kinds: list[type[pl.DataType]]) -> list[npt.NDArray[Any]]:
+    """Parses lines of numbers into an array for each column, with NaN for whatever is missing or no number."""
+    schema = {str(column): kind for column, kind in enumerate(kinds)}
+    table = pl.read_csv(text, has_header=False, separator=separator, schema=schema, quote_char=None, ignore_errors=True)
     return [column.to_numpy() for column in table]
 
 
@@ -55,7 +54,7 @@ class NumberParser:
     def __init__(self, decimal: DecimalMark | None, separator: str, *, any_value: bool) -> None:
         self._decimal = decimal
         self._any_value = any_value
-        self._dtype = np.float64 if any_value else np.float32
+        self._dtype = pl.Float64 if any_value else pl.Float32
         self._first_seen: dict[str, str] = {}
         self._advice = _ADVICE if any_value else _ADVICE + _OPTION
         # Where a point groups thousands, spreadsheets separate fields by semicolons or tabs.
@@ -66,9 +65,9 @@ class NumberParser:
         plain = self._with_points(fields, place)
         if " " in plain or "\t" in plain or not plain.isascii():
             plain = "\n".join(map(str.strip, plain.split("\n")))
-        # Polars is several times faster on one long column than on many short ones.
-        (values,) = parse_columns(plain.encode(), _NO_SEPARATOR, [self._dtype])
-        values = values[:count]
+        # Polars is several times faster on one long column than on many short ones. It skips empty lines at the
+        # top, so a zero goes first.
+        values = parse_columns(f"0\n{plain}\n".encode(), _NO_SEPARATOR, [self._dtype])[0][1 : count + 1]
         usable = ~np.isnan(values) if self._any_value else np.isfinite(values)
         if not usable.all():
             index = int(usable.argmin())

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise, takewhile
+from contextlib import suppress
+from itertools import accumulate, chain, islice, pairwise, takewhile
 from typing import NamedTuple
 
 from cellgaps.errors import InputError
@@ -34,12 +35,8 @@ def sampled(blocks: Iterator[TextBlock]) -> tuple[TextBlock, Iterator[TextBlock]
         if block.first_line + block.text.count("\n") > _FEWEST_LINES:
             break
     lines = "\n".join(block.text for block in taken).split("\n", _MOST_LINES)[:_MOST_LINES]
-    size = 0
-    for count, line in enumerate(lines):
-        size += len(line)
-        if size > _SAMPLE_CHARACTERS and count >= _FEWEST_LINES and not line.startswith("#"):
-            del lines[count:]
-            break
+    sizes = accumulate(len(line) * (not line.startswith("#")) for line in lines)
+    del lines[max(sum(size <= _SAMPLE_CHARACTERS for size in sizes), _FEWEST_LINES) :]
     if not any(line.strip() for line in lines):
         raise InputError("the file is empty")
     return TextBlock(1, "\n".join(lines)), chain(taken, blocks)
@@ -48,10 +45,12 @@ def sampled(blocks: Iterator[TextBlock]) -> tuple[TextBlock, Iterator[TextBlock]
 def find_layout(sample: TextBlock) -> Layout:
     last_lines = [line for _, line in sample.lines() if line.strip()][-_FEWEST_LINES:]
     separator = guess_separator((line if '"' in line else line[-2000:] for line in last_lines), is_number)
-    records = sample_records(sample, separator)
+    records: list[Record] = []
+    with suppress(InputError):  # a faulty line is reported when the rows are read
+        records.extend(sample.records(separator))
     rows = [record for record in records if _is_row(record.fields)]
     if not rows:
-        clue = "".join(f": line {line} begins with {fields[0][:40]!r}" for line, fields in records[1:2])
+        clue = "".join(f": line {n} begins with {row[0][:40]!r}" for n, row in list(sample.records(separator))[1:2])
         raise InputError(f"there are no rows of numbers{clue}")
     raw_width = usual(len(row.fields) for row in rows)
     rows = [row for row in rows if len(row.fields) == raw_width]
@@ -86,18 +85,6 @@ def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
     return ["", *names]
 
 
-def sample_records(sample: TextBlock, separator: str) -> list[Record]:
-    """The records down to the first faulty line, which is reported when the rows are read."""
-    records: list[Record] = []
-    try:
-        for record in sample.records(separator):
-            records.append(record)
-    except InputError:
-        if len(records) < 2:
-            raise
-    return records
-
-
 def _edges(fields: list[str]) -> list[str]:
     return fields if len(fields) <= 2 * _EDGE else fields[:_EDGE] + fields[-_EDGE:]
 
@@ -124,8 +111,11 @@ def _header(above: list[Record], first: Record, width: int) -> Record | None:
     if plain:
         is_title = len(trimmed(plain[-1].fields)) == 1
         fitted(plain[-1] if is_title else Record(plain[-1].line, trimmed(plain[-1].fields)), len(first.fields))
-    if above and len(trimmed(fields := _uncommented(above[-1]).fields)) == width and all(map(is_text, fields[1:width])):
-        return _uncommented(above[-1])
+    if above and above[-1].fields[0].startswith("#"):  # the header may be written as a comment
+        line, (corner, *others) = above[-1]
+        fields = others if corner == "#" else [corner.lstrip("# "), *others]
+        if len(trimmed(fields)) == width and all(map(is_text, fields[1:width])):
+            return Record(line, fields)
     return None
 
 
@@ -135,11 +125,6 @@ def _is_spoilt_row(short: Record, first: Record) -> bool:
     if len(trimmed(short.fields)) >= len(trimmed(first.fields)) or not others or not all(map(is_number, others)):
         return False
     return len(set(fields)) < len(fields) or (is_text(name) and not is_label(name))
-
-
-def _uncommented(record: Record) -> Record:
-    first = record.fields[0].lstrip("# ")
-    return Record(record.line, [first, *record.fields[1:]] if first or record.fields[0] != "#" else record.fields[1:])
 
 
 def _is_header(record: Record, width: int) -> bool:
