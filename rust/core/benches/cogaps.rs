@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use cellgaps_core::cogaps::{Chain, Data, Options, Sampler};
-use cellgaps_core::numeric::gram::{Sums, Terms};
+use cellgaps_core::numeric::gram::{Sums, WeightedRows};
 use cellgaps_core::numeric::panel::Panel;
 use cellgaps_core::numeric::random::Key;
 use cellgaps_core::numeric::sparse::CsrBuffer;
@@ -14,7 +14,7 @@ use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_m
 #[derive(Clone, Copy)]
 struct Unweighted<'a>(&'a [u32]);
 
-impl Terms for Unweighted<'_> {
+impl WeightedRows for Unweighted<'_> {
     fn rows(&self) -> &[u32] {
         self.0
     }

@@ -8,11 +8,11 @@ use pulp::Simd;
 use super::panel::{LINE, Panel};
 use super::simd::with_simd;
 
-/// Terms summed at a time: few enough to stay in cache between tiles, and to keep single-precision sums accurate.
+/// Rows summed at a time: few enough to stay in cache between tiles, and to keep single-precision sums accurate.
 const BATCH: usize = 512;
 
 /// Rows to sum over, each with a weight g for Σ g v vᵀ and a weight p for Σ p v.
-pub trait Terms: Copy {
+pub trait WeightedRows: Copy {
     fn rows(&self) -> &[u32];
 
     /// g and p for the `N` terms from `start` on.
@@ -31,14 +31,14 @@ pub enum Sums<'a> {
 
 impl Panel {
     #[inline(always)]
-    pub fn add_sums(&self, terms: impl Terms, sums: &mut Sums) {
+    pub fn add_sums(&self, terms: impl WeightedRows, sums: &mut Sums) {
         if !terms.rows().is_empty() {
             with_simd!(|simd| self.add_sums_by(simd, terms, sums));
         }
     }
 
     #[inline(always)]
-    fn add_sums_by<S: Simd>(&self, simd: S, terms: impl Terms, sums: &mut Sums) {
+    fn add_sums_by<S: Simd>(&self, simd: S, terms: impl WeightedRows, sums: &mut Sums) {
         let (panel, n_terms) = (self, terms.rows().len());
         for start in (0..n_terms).step_by(BATCH) {
             let batch = Batch { simd, panel, terms, span: start..n_terms.min(start + BATCH) };
@@ -66,7 +66,7 @@ struct Batch<'a, S, T> {
     span: Range<usize>,
 }
 
-impl<S: Simd, T: Terms> Batch<'_, S, T> {
+impl<S: Simd, T: WeightedRows> Batch<'_, S, T> {
     /// Visits (way, row, g, p), with the ways in rotation: a partial sum for each hides the latency of adding. Weights
     /// are worked out a line at a time, so that reading them overlaps the sums.
     #[inline(always)]

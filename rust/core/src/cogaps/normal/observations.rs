@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::numeric::gram::Terms;
+use crate::numeric::gram::WeightedRows;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
@@ -134,7 +134,7 @@ impl Observations {
     }
 }
 
-/// Some entries of a row. As [`Terms`], they weigh v vᵀ by w, and v by w D.
+/// Some entries of a row. As [`WeightedRows`], they weigh v vᵀ by w, and v by w D.
 #[derive(Clone, Copy)]
 pub struct Entries<'a> {
     pub columns: &'a [u32],
@@ -172,7 +172,7 @@ impl<'a> Entries<'a> {
     }
 }
 
-impl Terms for Entries<'_> {
+impl WeightedRows for Entries<'_> {
     #[inline(always)]
     fn rows(&self) -> &[u32] {
         self.columns

@@ -9,7 +9,7 @@ struct Listed<'a> {
     weights: &'a [(f32, f32)],
 }
 
-impl Terms for Listed<'_> {
+impl WeightedRows for Listed<'_> {
     fn rows(&self) -> &[u32] {
         self.rows
     }
