@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import cellgaps as cg
-from cellgaps import memory as limits
 from cellgaps.io.tables import text
 
 CLEAN = "gene,a,b,c\nCD3E,1,0,2\n1-Mar,0,5,0\nNA,3,0,0\n001,0,12,7\n"
@@ -183,7 +182,7 @@ def test_the_size_and_repeated_names_are_reported(file, caplog):
 
 def test_a_line_past_the_limit_is_refused(file, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 16)
-    monkeypatch.setattr(limits, "MAX_LINE_LENGTH", 100)
+    monkeypatch.setattr(text, "MAX_LINE_LENGTH", 100)
     with pytest.raises(cg.InputError, match="line 6 is longer than the limit"):
         cg.read(file(CLEAN + "X" * 200))
 

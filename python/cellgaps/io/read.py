@@ -68,19 +68,13 @@ def read(
         data = as_anndata(source, layer, options)
         matrix = matrix_of(data, layer)
         data = annotations_of(data, layer)
-        data.X = _as_float32(matrix)
+        if matrix.dtype != np.float32:
+            if (abs(matrix.data[np.isfinite(matrix.data)]) > np.finfo(np.float32).max).any():
+                raise InputError(f"it holds values up to {abs(matrix.data).max():g}, which is too large")
+            matrix = to_csr(matrix.astype(np.float32))
+        data.X = matrix
     report_size(matrix, source)
     return data
-
-
-def _as_float32(matrix: Matrix) -> Matrix:
-    if matrix.dtype == np.float32:
-        return matrix
-    try:
-        with np.errstate(over="raise"):
-            return to_csr(matrix.astype(np.float32))
-    except FloatingPointError as error:
-        raise InputError(f"it holds values up to {abs(matrix.data).max():g}, which is too large") from error
 
 
 def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAULTS) -> anndata.AnnData:
@@ -107,13 +101,9 @@ def _open_file(path: Path, options: ReadOptions) -> anndata.AnnData:
         options.allow("10x or Matrix Market data", "cells", "genome", "feature_type")
         matrix, genome = find_matrix(path, options.genome) if path.is_dir() else (path, options.genome)
         return tenx.select_features(read_market(matrix, options.cells), genome, options.feature_type)
-    if suffix_of(path) in _HDF5:
-        return _open_hdf5(path, options)
-    grid = read_grid(path, options)
-    return grid.to_anndata(options.cells or grid.orientation() or "columns")
-
-
-def _open_hdf5(path: Path, options: ReadOptions) -> anndata.AnnData:
+    if suffix_of(path) not in _HDF5:
+        grid = read_grid(path, options)
+        return grid.to_anndata(options.cells or grid.orientation() or "columns")
     with open_hdf5(path) as file:
         if "obs" in file:
             options.allow("an AnnData file")

@@ -1,6 +1,5 @@
 """Excel and OpenDocument sheets. They are handed on as text, since they are laid out as text tables are."""
 
-import io
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import polars as pl
 from cellgaps.data.names import some
 from cellgaps.errors import InputError
 from cellgaps.extras import require
-from cellgaps.io.tables.text import TextBlock, blocks_of, read_blocks
+from cellgaps.io.tables.text import TextBlock, read_blocks
 
 
 def sheet_as_text(path: Path, sheet: str | None) -> Iterator[TextBlock]:
@@ -39,4 +38,4 @@ def sheet_as_text(path: Path, sheet: str | None) -> Iterator[TextBlock]:
             for text, number in zip(texts, numbers, strict=True)
         ]
     ).select(pl.all().str.replace_all(r"[\r\n]+", " "))
-    return blocks_of(io.StringIO(table.write_csv(include_header=False) if table.width else ""))
+    return iter([TextBlock(1, table.write_csv(include_header=False) if table.width else "")])

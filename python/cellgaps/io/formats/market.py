@@ -90,7 +90,8 @@ def _blocks(path: Path, header: Header) -> Iterator[tuple[int, bytes]]:
 def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> list[npt.NDArray[Any]]:
     """Returns an array for each field."""
     text = block.replace(b"\t", b" ") if b"\t" in block else block
-    if b"%" in text or _is_padded(text):
+    is_blank = np.frombuffer(text, np.uint8) <= ord(" ")
+    if b"%" in text or text[:1].isspace() or text.endswith(b" ") or (is_blank[1:] & is_blank[:-1]).any():
         text = b"\n".join(b" ".join(words) for _, words in _entries(block, first_line))
     if not text:
         return [np.empty(0)] * len(header.fields)
@@ -108,12 +109,6 @@ def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> l
         if not usable.all():
             raise _fault(_entries(block, first_line), header, int(usable.argmin()), position)
     return columns
-
-
-def _is_padded(text: bytes) -> bool:
-    """Whether white space stands anywhere but singly between two fields."""
-    is_blank = np.frombuffer(text, np.uint8) <= ord(" ")
-    return bool(text[:1].isspace() or text.endswith(b" ") or (is_blank[1:] & is_blank[:-1]).any())
 
 
 def _entries(block: bytes, first_line: int) -> Iterator[tuple[int, list[bytes]]]:

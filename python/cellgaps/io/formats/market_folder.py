@@ -67,16 +67,10 @@ def _names_beside(
                 if (len(barcodes), len(features)) == size:
                     return named(as_names(barcodes[0])), _features(features), side
         if any(files) and beginnings != [""]:
-            raise InputError(_disagreement(files, [barcodes, features], shape))
+            lists = " and ".join(f"{f.name} lists {len(_read_names(f, shape)):,}" for f in files if f)
+            lack = "" if all(files) else f", but {'features' if files[0] else 'barcodes'}.tsv is missing"
+            raise InputError(f"the parts disagree: the matrix has the shape {shape}, and {lists}{lack}")
     return None
-
-
-def _disagreement(files: list[Path | None], names: list[pd.DataFrame | None], shape: tuple[int, int]) -> str:
-    barcodes, features = (
-        f"{file.name} lists {len(table):,}" if file and table is not None else f"{usual}.tsv is missing"
-        for file, table, usual in zip(files, names, ("barcodes", "features"), strict=True)
-    )
-    return f"the parts disagree: the matrix has {shape[0]:,} rows and {shape[1]:,} columns, {features}, and {barcodes}"
 
 
 def _read_names(path: Path, shape: tuple[int, int]) -> pd.DataFrame:

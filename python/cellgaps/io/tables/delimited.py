@@ -35,7 +35,9 @@ def read_rows(
         for block in blocks:
             lines, names, numbers = _taken_apart(block.from_line(layout.first_line), layout)
             if lines:
-                labels.append(_cleaned(names).reshape(len(lines), -1))
+                codes, distinct = pd.factorize(np.array(names, object))  # a long table repeats each name many times
+                cleaned = np.array([unescaped(name.strip()) for name in distinct], object)
+                labels.append(cleaned[codes].reshape(len(lines), -1))
                 yield _parsed(numbers, lines, layout, parser)
 
     values = stacked(matrices(), stop - start)
@@ -78,12 +80,6 @@ def _taken_apart(block: TextBlock, layout: Layout) -> tuple[Sequence[int], list[
             numbers.append("\n".join(fields[start:stop]).encode())
         kept.append(number)
     return kept, labels, b"\n".join(numbers)
-
-
-def _cleaned(names: Sequence[str]) -> npt.NDArray[np.object_]:
-    """Equal names become one object, because a long table repeats each of them thousands of times."""
-    codes, distinct = pd.factorize(np.asarray(names, object))
-    return np.array([unescaped(name.strip()) for name in distinct], object)[codes]
 
 
 def _parsed(numbers: bytes, lines: Sequence[int], layout: Layout, parser: NumberParser) -> Matrix:

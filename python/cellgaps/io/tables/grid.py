@@ -62,8 +62,10 @@ class Grid:
 
 def from_table(values: Matrix, headers: list[str], labels: list[Label]) -> Grid:
     """Joins the numbers of a table to its other columns, of which the first gives the rows' names."""
-    if len(labels) > 1 and _holds_row_numbers(labels[0]):
-        labels = labels[1:]
+    if len(labels) > 1 and not names_genes(labels[0].header) and not names_cells(labels[0].header):
+        first = labels[0].values
+        if any(all(str(value) == str(number) for number, value in enumerate(first, start)) for start in (0, 1)):
+            labels = labels[1:]  # these are row numbers
     if pivoted := _from_long_table(values, headers, labels):
         return pivoted
     if not labels:
@@ -94,13 +96,6 @@ def _named(names: Iterable[object], what: str) -> pd.DataFrame:
     if count := (texts == "").sum():
         log.warning("%d of the %ss have no name, and are called 'unnamed'", count, what)
     return named(texts.where(texts != "", "unnamed"))
-
-
-def _holds_row_numbers(label: Label) -> bool:
-    first = str(label.values.iloc[0])
-    if first not in ("0", "1") or names_genes(label.header) or names_cells(label.header):
-        return False
-    return all(str(value) == str(number) for number, value in enumerate(label.values, int(first)))
 
 
 def _from_long_table(values: Matrix, headers: list[str], labels: list[Label]) -> Grid | None:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple
 
 from xopen import xopen
 
-from cellgaps import memory as limits
 from cellgaps.errors import InputError
+from cellgaps.memory import MAX_LINE_LENGTH
 
 # In order of preference: a table with tabs may hold semicolons, one with semicolons commas, and any of them spaces.
 SEPARATORS = ("\t", ";", ",", " ")
@@ -68,31 +68,23 @@ def unpacked(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_blocks(path: Path, size: int | None = None) -> Iterator[TextBlock]:
-    with unpacked(path) as file:
-        yield from blocks_of(io.TextIOWrapper(file, "utf-8-sig"), size)
+    with unpacked(path) as binary, io.TextIOWrapper(binary, "utf-8-sig") as file:
+        line = 1
+        while text := file.read(size or BLOCK_CHARACTERS):
+            for _ in range(1 + _LINES_IN_A_NAME):
+                rest = file.readline(MAX_LINE_LENGTH)
+                if len(rest) == MAX_LINE_LENGTH:
+                    number = line + text.count("\n")
+                    raise InputError(f"line {number:,} is longer than the limit of {MAX_LINE_LENGTH:,} characters")
+                text += rest
+                if '"' not in text or text.count('"') % 2 == 0:  # or else a quoted name may go on in the next line
+                    break
+            yield TextBlock(line, text.removesuffix("\n"))
+            line += text.count("\n")
 
 
 def read_records(path: Path, separator: str) -> Iterator[Record]:
     return chain.from_iterable(block.records(separator) for block in read_blocks(path))
-
-
-def blocks_of(file: TextIO, size: int | None = None) -> Iterator[TextBlock]:
-    line = 1
-
-    def with_rest_of_line(text: str) -> str:
-        rest = file.readline(limits.MAX_LINE_LENGTH)
-        if len(rest) == limits.MAX_LINE_LENGTH:
-            number = line + text.count("\n")
-            raise InputError(f"line {number:,} is longer than the limit of {limits.MAX_LINE_LENGTH:,} characters")
-        return text + rest
-
-    while text := file.read(size or BLOCK_CHARACTERS):
-        text = with_rest_of_line(text)
-        for _ in range(_LINES_IN_A_NAME):
-            if '"' in text and text.count('"') % 2:  # a quoted name may go on in the next line
-                text = with_rest_of_line(text)
-        yield TextBlock(line, text.removesuffix("\n"))
-        line += text.count("\n")
 
 
 def split(number: int, line: str, separator: str, following: Iterator[tuple[int, str]]) -> list[str]:
