@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cellgaps.cli.cluster import add_cluster, cluster_of
+from cellgaps.io.options import ReadOptions
 from cellgaps.options import SWITCH, Options, RunOptions
 
 if TYPE_CHECKING:
@@ -18,21 +19,17 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input", type=Path, help="a 10x folder or .h5; .h5ad, .zarr, .loom, .mtx, .gct, .parquet, .xlsx; a text table"
     )
-    add = parser.add_argument_group("reading the input").add_argument
+    group = parser.add_argument_group("reading the input")
+    add = group.add_argument
     add("--layer", help="take this layer of an AnnData or Loom file instead of X; 'raw' takes .raw")
     add("--scale", help="what the values are: counts, linear, sqrt, log, ln, log2, log10 or a base; default: auto")
-    add("--cells", choices=("rows", "columns"), help="of a table; default: columns, unless the names say otherwise")
-    add("--genome", help="which genome of 10x data that has several, or 'all'")
-    add("--feature-type", metavar="TYPE", help="which rows of 10x data, or 'all'; default: 'Gene Expression'")
-    add("--sheet", help="which sheet of a workbook that has several")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', where the numbers leave it in doubt")
+    add_options(group, ReadOptions)
 
 
 def read_input(arguments: argparse.Namespace) -> "Expression":
     from cellgaps.io.inputs import as_expression
 
-    options = given(arguments, "layer", "scale", "cells", "genome", "feature_type", "sheet", "decimal")
-    return as_expression(arguments.input, **options)
+    return as_expression(arguments.input, **given(arguments, "layer", "scale"), **chosen(arguments, ReadOptions))
 
 
 def add_options(parser: argparse._ActionsContainer, declarations: type[Options], *names: str) -> None:
