@@ -14,7 +14,8 @@ import cellgaps as cg
 from cellgaps import _native
 from cellgaps.jobs.imputing import ImputeJob
 from cellgaps.running.execution import Execution
-from cellgaps.sclrtc.rows import RowBuffer, complete_cells
+from cellgaps.sclrtc.problem import complete_cells
+from cellgaps.sclrtc.rows import RowBuffer
 
 PRESETS = ["default", "paper", "denoise"]
 

@@ -14,7 +14,7 @@ import cellgaps as cg
 from cellgaps.cli import main
 from cellgaps.jobs import stream
 from cellgaps.running.checkpoint import Checkpoint
-from cellgaps.sclrtc import run
+from cellgaps.sclrtc import problem
 
 
 def test_a_saved_result_loads_as_it_was(imputed, same, tmp_path):
@@ -108,7 +108,7 @@ def test_a_resumed_run_does_only_the_rest(data, same, tmp_path, monkeypatch, com
     first = cg.impute(data, checkpoint=tmp_path / "run", threads=1)
     journal = tmp_path / "run.cells"
     journal.write_bytes(damage(journal.read_bytes()))
-    monkeypatch.delattr(run, "find_all_members")
+    monkeypatch.delattr(problem, "find_all_members")
     for expected in (redone, []):
         computed.clear()
         resumed = cg.impute(data, checkpoint=tmp_path / "run", threads=1)

@@ -82,7 +82,8 @@ def evaluate(
     scores: dict[str, list[Scores]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
     seconds = dict.fromkeys(scores, 0.0)
     results: dict[str, Matrix] = {}
-    preparations, libraries = plan(matrix, logged, known, repeats, seed), _numerical_libraries()
+    importlib.import_module("sklearn.cluster")  # Only the threads of libraries that are loaded can be controlled.
+    preparations, libraries = plan(matrix, logged, known, repeats, seed), ThreadpoolController()
     with execution.bar("evaluating", len(preparations) * len(choices), "run") as advance:
         for prepare in preparations:
             trial = prepare()
@@ -101,11 +102,6 @@ def evaluate(
                 advance(1)
     amplified = bool(np.mean(matrix.data == 1) < FEWEST_ONES)
     return _table({name: _means(runs) for name, runs in scores.items()}, seconds, seed, amplified)
-
-
-def _numerical_libraries() -> ThreadpoolController:
-    importlib.import_module("sklearn.cluster")  # only libraries that are loaded can be controlled
-    return ThreadpoolController()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,10 @@ from cellgaps.metrics.clustering import kmeans_scores
 from cellgaps.metrics.differential import groups_of
 from cellgaps.metrics.embedding import components_of
 from cellgaps.metrics.fidelity import pcc, sse
-from cellgaps.metrics.markers import MarkerZeros
 from cellgaps.metrics.matrices import estimate_of, is_logged
 from cellgaps.metrics.scores import kendall_tau, pos
 from cellgaps.metrics.trajectory import pseudotime
-from cellgaps.metrics.trials import HeldOutMolecules, Masking, Shuffling, Trial, can_split, paper_scale
+from cellgaps.metrics.trials import HeldOutMolecules, MarkerZeros, Masking, Shuffling, Trial, can_split, paper_scale
 
 log = logging.getLogger("cellgaps")
 
@@ -99,10 +99,7 @@ def plan(matrix: Matrix, logged: bool, known: Known, repeats: int, seed: int) ->
     def stream(*key: int) -> np.random.Generator:
         return np.random.default_rng([seed, *key])
 
-    def masking(repeat: int) -> Callable[[], Trial]:
-        return lambda: Masking(matrix, logged, stream(1, repeat))
-
-    trials = [masking(repeat) for repeat in range(repeats)]
+    trials: list[Callable[[], Trial]] = [partial(Masking, matrix, logged, stream(1, i)) for i in range(repeats)]
     if not logged and can_split(matrix):
         trials.append(lambda: HeldOutMolecules(matrix, stream(2)))
     else:

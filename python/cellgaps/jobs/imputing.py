@@ -19,9 +19,8 @@ from cellgaps.options import RunOptions
 from cellgaps.results.imputation import Imputation, cell_table
 from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.execution import Execution
-from cellgaps.sclrtc.problem import Problem
+from cellgaps.sclrtc.problem import Problem, complete, prepare
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
-from cellgaps.sclrtc.run import complete, prepare
 from cellgaps.sclrtc.settings import ImputeOptions, resolve_settings
 
 

@@ -1,6 +1,6 @@
-"""All that the core needs in order to impute cells, and how it is prepared."""
+"""All that the core needs in order to impute cells, how it is prepared, and how it is run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -9,8 +9,11 @@ import scipy.sparse as sp
 
 from cellgaps import _native
 from cellgaps.data.sparse import Matrix, NativeCsr, to_native
+from cellgaps.running.checkpoint import Checkpoint
+from cellgaps.running.execution import Execution
 from cellgaps.running.progress import Advance
 from cellgaps.sclrtc.neighbors import Floats, Members, find_members
+from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 from cellgaps.sclrtc.settings import Settings
 
 Batch: TypeAlias = npt.NDArray[np.intp]
@@ -83,7 +86,7 @@ def to_logged(
             limits[cells] = np.median(limits[cells])
     if settings.neighbors == "correlation":
         for cells in batches:
-            entries = _entries(measured.offsets.view(np.int64), cells)
+            entries = np.concatenate([np.arange(*measured.offsets[cell : cell + 2], dtype=np.intp) for cell in cells])
             genes = measured.columns[entries]
             values[entries] *= (np.bincount(genes) > RARE)[genes]
     structure = measured.columns.view(np.int32), measured.offsets.view(np.int64)
@@ -103,7 +106,55 @@ def find_all_members(
     return members, weights
 
 
-def _entries(offsets: npt.NDArray[np.int64], cells: Batch) -> npt.NDArray[np.int64]:
-    """Where the entries of some cells lie among all of them."""
-    starts, lengths = offsets[cells], offsets[cells + 1] - offsets[cells]
-    return np.asarray(np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths))
+def complete_cells(problem: Problem, job: _native.Job) -> ImputedRows:
+    """Imputes all the cells of a problem, such as `Problem.part` gives. How cells are cut into parts changes no bit."""
+    blocks = RowBuffer()
+    _native.impute_cells(job, problem, 0, lambda *fields: blocks.append(ImputedRows(*fields)))
+    return blocks.joined()
+
+
+def prepare(
+    matrix: Matrix,
+    batch_codes: npt.NDArray[np.intp],
+    wanted: npt.NDArray[np.bool_],
+    log_base: float | None,
+    settings: Settings,
+    execution: Execution,
+    checkpoint: Checkpoint,
+) -> Problem:
+    """Takes logarithms and finds every cell's neighbours, unless the checkpoint has them."""
+    measured, batches = to_native(matrix), split_batches(matrix, batch_codes)
+    logged, limits, sizes = to_logged(measured, batches, log_base, settings, execution.job())
+    if not (state := checkpoint.state):
+        with execution.bar("neighbours", 2 * sum(map(len, batches)), "step") as advance:
+            members, weights = find_all_members(logged, batches, settings, execution.seed, execution.threads, advance)
+        checkpoint.save(state := {"members": members, "weights": weights})
+    tensors = state["members"], state["weights"]
+    return Problem(to_native(logged), limits, measured.values, sizes, *tensors, wanted, log_base, settings)
+
+
+def complete(
+    problem: Problem, execution: Execution, checkpoint: Checkpoint, receive: Callable[[ImputedRows], None]
+) -> None:
+    """Hands every block of cells to `receive`, in order: first those that the checkpoint kept, and then the rest."""
+    done = 0
+    for arrays in checkpoint.replay():
+        receive(ImputedRows(**arrays))
+        done += len(arrays["lengths"])
+
+    def keep(rows: ImputedRows) -> None:  # The core calls this from another thread, where no signal can cut it short.
+        nonlocal done
+        start, done = done, done + len(rows.lengths)
+        checkpoint.append(range(start, done), rows._asdict())
+        receive(rows)
+
+    with execution.bar("imputing", len(problem.sizes), "cell", done=done) as advance:
+
+        def keep_and_count(rows: ImputedRows) -> None:
+            keep(rows)
+            advance(len(rows.lengths))
+
+        if execution.workers:
+            execution.map(complete_cells, problem.parts(done), keep_and_count)
+        else:
+            _native.impute_cells(execution.job(advance), problem, done, lambda *fields: keep(ImputedRows(*fields)))

@@ -6,9 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
-from cellgaps import _native
 from cellgaps.data.sparse import Matrix
-from cellgaps.sclrtc.problem import Problem
 
 
 class ImputedRows(NamedTuple):
@@ -65,10 +63,3 @@ class RowBuffer:
 
     def joined(self) -> ImputedRows:
         return ImputedRows(*map(np.frombuffer, self._buffers, self._types))
-
-
-def complete_cells(problem: Problem, job: _native.Job) -> ImputedRows:
-    """Imputes all the cells of a problem, such as `Problem.part` gives. How cells are cut into parts changes no bit."""
-    blocks = RowBuffer()
-    _native.impute_cells(job, problem, 0, lambda *fields: blocks.append(ImputedRows(*fields)))
-    return blocks.joined()
