@@ -1,6 +1,7 @@
 """Results are stored as ordinary .h5ad files, marked with their kind and format version in `uns["cellgaps"]`."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ def read_result(path: Path, kinds: Collection[str]) -> tuple[anndata.AnnData, st
 
 def encode(value: Any) -> Any:
     """A record as `uns` can hold it. An .h5ad file has no tuples or Polars tables, and older readers know no None."""
+    value = vars(value) if is_dataclass(value) else value
     if isinstance(value, Mapping):
         return {name: encode(item) for name, item in value.items() if item is not None}
     if isinstance(value, pl.DataFrame):
