@@ -8,8 +8,7 @@ from polars.testing import assert_frame_equal
 
 import cellgaps as cg
 from cellgaps.cli import main
-from cellgaps.cogaps.models.held_out import HeldOutEntries
-from cellgaps.cogaps.models.normal import NormalProblem
+from cellgaps.cogaps.models.normal import NormalProblem, held_out_entries
 from cellgaps.patterns.choice import apply_rule
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
@@ -42,10 +41,8 @@ def test_held_out_entries_are_hidden_and_nothing_else_changes(has_sigma):
     if has_sigma:
         sigma[:, ::2], sigma[:, 1] = 2, np.inf
         problem = problem.with_uncertainty(sp.csr_matrix(sigma))
-    held_out = HeldOutEntries.draw(problem.matrix, 0)
-    places = held_out.cells, held_out.genes
+    places = held_out_entries(values.shape, 0)
     assert len(set(zip(*places, strict=True))) == values.size // 20
-    np.testing.assert_array_equal(held_out.values, values[places])
     blank = SimpleNamespace(cell_mean=np.zeros((100, 1)), gene_mean=np.zeros((120, 1)))
     emphasis = sigma[places].astype(float) ** -2 if has_sigma else np.ones(len(places[0]))
     errors = emphasis * (values[places] - np.average(values[places], weights=emphasis)) ** 2

@@ -126,8 +126,7 @@ class Runner:
 
 
 def require_room_for_results(problem: Problem, settings: Settings, n_chains: int) -> None:
-    per_element = 20 + 4 * sum(settings.snapshots)
-    n_bytes = sum(problem.matrix.shape) * settings.n_patterns * n_chains * per_element
+    n_bytes = sum(problem.matrix.shape) * settings.n_patterns * n_chains * (20 + 4 * sum(settings.snapshots))
     require_memory(n_bytes, f"keeping {n_chains:,} chains of {settings.n_patterns} patterns")
 
 

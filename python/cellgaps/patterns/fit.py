@@ -19,14 +19,11 @@ from cellgaps.patterns.choice import PatternChoice
 
 @dataclass(frozen=True)
 class InputSummary:
-    """Enough to tell the data that were fitted from other data."""
+    """Tells the fitted data from others: the input's genes before `mask_var`, and the fitted values' shape and sum."""
 
     n_genes: int
-    """How many genes the input had, before `mask_var`."""
     shape: tuple[int, int]
-    """How many cells and genes were fitted."""
     total: float
-    """The sum of the fitted values, after the transform."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -16,6 +16,7 @@ from cellgaps.cogaps.subsets.split import Split, check_split
 from cellgaps.data.expression import Expression
 from cellgaps.errors import InputError
 from cellgaps.patterns.fit import AnyFit, InputSummary
+from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.execution import Execution
 
 
@@ -38,8 +39,9 @@ def fit_patterns(
     split = check_split(problem, settings.n_patterns, options, expression, chosen) if options.has_subsets else None
     require_room_for_results(problem, settings, n_chains)
 
-    agreed = asdict(settings) | {"n_chains": n_chains} | (split.options() if split else {"n_subsets": None})
-    runner = Runner(execution, problem, "factorize", agreed, **split.fingerprints() if split else {})
+    agreed = asdict(settings) | {"n_chains": n_chains, "n_subsets": split and split.n_subsets}
+    agreed |= {"split": split.side, "sample_weights": list(split.weights)} if split else {}
+    runner = Runner(execution, problem, "factorize", agreed, **{"subsets": fingerprint(*split.groups)} if split else {})
     if split and problem.is_free:
         posterior, diagnostics, subsets = fit_in_subsets(problem, settings, split, n_chains, runner)
     else:

@@ -43,10 +43,7 @@ def similarities(chain: Posterior, other: Posterior) -> np.ndarray:
 
 def correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Pearson's r of each column of `left` with each of `right`. A constant column has 0."""
-    return np.asarray(_standardized(left).T @ _standardized(right)).clip(-1, 1)
-
-
-def _standardized(columns: np.ndarray) -> np.ndarray:
-    centred = columns - columns.mean(axis=0, dtype=np.float64)
-    lengths = np.linalg.norm(centred, axis=0)
-    return np.asarray(centred / np.where(lengths > 0, lengths, 1))
+    left, right = (columns - columns.mean(axis=0, dtype=np.float64) for columns in (left, right))
+    lengths = [np.linalg.norm(columns, axis=0) for columns in (left, right)]
+    left, right = left / np.where(lengths[0], lengths[0], 1), right / np.where(lengths[1], lengths[1], 1)
+    return np.asarray(left.T @ right).clip(-1, 1)

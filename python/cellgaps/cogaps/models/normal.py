@@ -10,12 +10,11 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps import _native
-from cellgaps.cogaps.models.held_out import HeldOutEntries
 from cellgaps.cogaps.posterior import Floats, Posterior, Snapshot
 from cellgaps.cogaps.problem import MAX_VALUE, Arrays, HeldOut, Problem
 from cellgaps.cogaps.settings import Settings
 from cellgaps.data.expression import Expression
-from cellgaps.data.sparse import Matrix, to_native
+from cellgaps.data.sparse import Matrix, to_native, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.numbers import aligned_matrix
 from cellgaps.running.checkpoint import fingerprint
@@ -51,9 +50,9 @@ class NormalProblem(Problem):
     def with_uncertainty(self, sigma: Matrix) -> Self:
         """Takes σ from the stored entries of `sigma`. The others keep the default."""
         # As the imaginary part, σ joins the data in one sparse sum that keeps the entries of both.
-        imaginary = np.zeros(sigma.nnz, np.complex64)
-        imaginary.imag = sigma.data
-        both = self.matrix.astype(np.float32) + sp.csr_matrix((imaginary, sigma.indices, sigma.indptr), sigma.shape)
+        imaginary = sigma.astype(np.complex64)
+        imaginary.data.real, imaginary.data.imag = 0, sigma.data
+        both = self.matrix.astype(np.float32) + imaginary
         both.sort_indices()
         values = both.data.real.astype(np.float32)
         weights = np.square(1 / sigma_of(values, both.data.imag))
@@ -63,7 +62,7 @@ class NormalProblem(Problem):
         if self.weights is None:
             return sp.csr_matrix(([], ([], [])), self.matrix.shape, np.float32)
         with np.errstate(divide="ignore"):
-            return sp.csr_matrix((self.weights**-0.5, self.matrix.indices, self.matrix.indptr), self.matrix.shape)
+            return with_values(self.matrix, self.weights**-0.5)
 
     def is_counted(self) -> npt.NDArray[np.bool_]:
         return super().is_counted() if self.weights is None else self.weights > 0
@@ -113,25 +112,43 @@ class NormalProblem(Problem):
         return {}
 
     def hold_out(self, seed: int) -> HeldOut:
-        """Entries are hidden by an infinite σ. Their errors are weighted only if the user stated σ."""
-        stated, entries = self._stated_sigma(), HeldOutEntries.draw(self.matrix, seed)
-        places = entries.cells, entries.genes
-        if self.weights is not None:
-            entries.weights[:] = sigma_of(entries.values, np.ravel(stated[places]).astype(np.float64)) ** -2.0
-        if not entries.weights.any():
+        """Hides entries by an infinite σ. Their squared errors are weighted only if the user stated σ."""
+        stated, (cells, genes) = self._stated_sigma(), held_out_entries(self.matrix.shape, seed)
+        values, sigma = (np.ravel(each[cells, genes]).astype(np.float64) for each in (self.matrix, stated))
+        weights = np.ones(len(values)) if self.weights is None else sigma_of(values, sigma) ** -2.0
+        if not weights.any():
             raise InputError("nearly every entry has infinite uncertainty, so none could be held out")
-        infinite = np.full(len(entries.values), np.inf, np.float32)
-        training = self.with_uncertainty(sp.csr_matrix((infinite, places), self.matrix.shape) + stated)
-        seen = training.matrix.copy()
-        seen.data[~training.is_counted()] = 0
-        return HeldOut(
-            training, lambda fit: entries.errors(fit.cell_mean, fit.gene_mean), entries.error_without_patterns(seen)
-        )
+
+        def errors(cell_weights: np.ndarray, gene_weights: np.ndarray) -> np.ndarray:
+            chunks = np.array_split(np.arange(len(values)), 16)
+            parts = [np.einsum("ik,ik->i", cell_weights[cells[at]], gene_weights[genes[at]]) for at in chunks]
+            # Predictions are cut at the largest value, since a weight that rested on hidden entries can be anything.
+            fitted = np.minimum(np.concatenate(parts), self.matrix.data.max(), dtype=np.float64)
+            # The default σ makes every fit of counts run low. Surplus patterns lessen that bias without finding
+            # anything, so the predictions pass through their best straight line, which takes that reward away.
+            x, y = (each - np.average(each, weights=weights) for each in (fitted, values))
+            slope = np.sum(weights * x * y) / (np.sum(weights * x * x) or 1)
+            return np.asarray(weights * (y - max(slope, 0) * x) ** 2)
+
+        infinite = sp.csr_matrix((np.full(len(values), np.inf, np.float32), (cells, genes)), self.matrix.shape)
+        training = self.with_uncertainty(infinite + stated)
+        seen = with_values(training.matrix, training.matrix.data * training.is_counted())
+        by_cell, by_gene = (np.asarray(seen.sum(axis, np.float64)).reshape(-1, 1) for axis in (1, 0))
+        without_patterns = float(errors(by_cell / by_cell.sum(), by_gene).mean())
+        return HeldOut(training, lambda fit: errors(fit.cell_mean, fit.gene_mean), without_patterns)
 
     def residuals(self, fit: Posterior, genes: np.ndarray) -> np.ndarray:
         values = self.matrix[:, genes].toarray().astype(np.float32, copy=False)
         sigma = sigma_of(values, self._stated_sigma()[:, genes].toarray())
         return np.asarray((values - fit.cell_mean @ fit.gene_mean[genes].T) / sigma)
+
+
+def held_out_entries(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cells and the genes of 5% of the entries, zeros included, and of at most a million."""
+    if (size := shape[0] * shape[1]) < 200:
+        raise InputError(f"{size} values are too few to choose from: 200 are needed")
+    places = np.random.default_rng(seed).choice(size, min(int(0.05 * size), 10**6), replace=False)
+    return np.divmod(np.sort(places), shape[1])
 
 
 def read_uncertainty(source: Any, expression: Expression) -> Matrix:

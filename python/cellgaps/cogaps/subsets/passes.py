@@ -150,7 +150,8 @@ def _diagnose(posterior: Posterior, problem: Problem, record: Subsets, chains: p
     whole, clusters = diagnose(posterior, [posterior], problem), record.matches["cluster"].to_numpy()
     members = [np.flatnonzero(clusters == number) for number in range(len(whole.patterns))]
     subset_of, is_empty = record.matches["subset"].to_numpy(), whole.patterns["empty"]
-    stability = np.array([_agreement(record.first_pass[:, each]) for each in members])
+    alike = [correlations(record.first_pass[:, each], record.first_pass[:, each]) for each in members]
+    stability = np.array([r[np.triu_indices(len(r), 1)].mean() if len(r) > 1 else np.nan for r in alike])
     support = np.array([len(set(subset_of[each])) / len(record.sets) for each in members])
     columns = {"share": whole.patterns["share"], "stability": stability, "support": support, "empty": is_empty}
     patterns = pl.DataFrame(columns, nan_to_null=True)
@@ -171,12 +172,6 @@ def _diagnose(posterior: Posterior, problem: Problem, record: Subsets, chains: p
         " Each side's SDs take the other side as known."
     )
     return replace(whole, converged=not n_unsettled, verdict=" ".join(findings), patterns=patterns, chains=chains)
-
-
-def _agreement(patterns: Floats) -> float:
-    """The mean correlation between two of them."""
-    pairs = correlations(patterns, patterns)[np.triu_indices(patterns.shape[1], 1)]
-    return float(pairs.mean()) if len(pairs) else np.nan
 
 
 def _summary(fit: Posterior, problem: Problem) -> dict[str, Any]:

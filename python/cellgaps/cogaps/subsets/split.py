@@ -7,16 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-import scipy.sparse as sp
 
 from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import MAX_SUBSETS, Axis, FitOptions
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import some
+from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.options import number, whole_number
-from cellgaps.running.checkpoint import fingerprint
 
 MAX_CANDIDATES = 20_000
 """The limit on subsets x patterns. Matching them takes a table of all their pairs."""
@@ -38,12 +37,6 @@ class Split:
     n_subsets: int
     groups: tuple[Members, ...] = ()
     weights: tuple[float, ...] = ()
-
-    def options(self) -> dict[str, object]:
-        return {"split": self.side, "n_subsets": self.n_subsets, "sample_weights": list(self.weights)}
-
-    def fingerprints(self) -> dict[str, str]:
-        return {"subsets": fingerprint(*self.groups)}
 
     def draw(self, problem: Problem, seed: int) -> list[Members]:
         if not self.groups:
@@ -70,22 +63,17 @@ def deal(problem: Problem, side: Axis, count: int, seed: int) -> list[Members]:
 
 
 def has_data(problem: Problem, side: Axis) -> npt.NDArray[np.bool_]:
-    matrix = problem.matrix
-    is_data = (matrix.data > 0) & problem.is_counted()
-    marks = sp.csr_matrix((is_data, matrix.indices, matrix.indptr), matrix.shape)
-    along_cells, along_genes = (np.ones(length, np.bool_) for length in matrix.shape)
+    marks = with_values(problem.matrix, (problem.matrix.data > 0) & problem.is_counted())
+    along_cells, along_genes = (np.ones(length, np.bool_) for length in marks.shape)
     return np.asarray(marks @ along_genes if side == "cells" else along_cells @ marks)
 
 
 def part_of(problem: Problem, side: Axis, members: Members) -> Problem:
     """The problem of some cells, or genes. Only the other side may have a fixed factor."""
-    whole = problem.matrix
 
-    def taken(values: np.ndarray) -> "sp.csr_matrix[Any]":
-        matrix = sp.csr_matrix((values, whole.indices, whole.indptr), whole.shape)
-        part = matrix[members] if side == "cells" else matrix[:, members]
-        part.sort_indices()
-        return part
+    def taken(values: np.ndarray) -> Matrix:
+        whole = with_values(problem.matrix, values)
+        return (whole[members] if side == "cells" else whole[:, members]).sorted_indices()
 
     return problem.part(taken)
 
