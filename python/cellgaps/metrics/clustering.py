@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
+from cellgaps.data.names import in_order_of
 from cellgaps.errors import InputError
 from cellgaps.extras import require
 from cellgaps.metrics.checks import (
@@ -64,6 +65,7 @@ def _scored_runs(
     seed: int | None,
     cluster: Callable[[Floats, int, np.random.Generator], Codes],
 ) -> pl.DataFrame:
+    labels = in_order_of(points, labels, "labels")
     places, truth, rng = coordinates(points), label_codes(labels, "labels"), generator(seed)
     same_length(points=places, labels=truth)
     found = (cluster(places, int(truth.max()) + 1, rng) for _ in range(whole_number("runs", runs, 1, 10_000)))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.data.names import in_order_of
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.files import is_path
@@ -59,7 +60,7 @@ def correlation_agreement(
 
 def _matched(truth: Any, estimate: Any) -> tuple[Matrix, Matrix]:
     if _is_vector(truth) or _is_vector(estimate):
-        known, given = finite(truth, "truth"), finite(estimate, "estimate")
+        known, given = finite(truth, "truth"), finite(in_order_of(truth, estimate, "estimate"), "estimate")
         same_length(truth=known, estimate=given)
         return to_csr(known[None]), to_csr(given[None])
     reference = any_matrix(truth, "truth")

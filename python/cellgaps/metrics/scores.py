@@ -4,6 +4,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from cellgaps.data.names import in_order_of
 from cellgaps.errors import InputError
 from cellgaps.metrics.checks import Codes, Floats, coordinates, finite, label_codes, same_length, stage_numbers
 from cellgaps.options import one_of
@@ -37,7 +38,7 @@ def silhouette(points: npt.ArrayLike, labels: npt.ArrayLike, *, squared: bool = 
     from sklearn import config_context
     from sklearn.metrics import silhouette_score
 
-    places, codes = coordinates(points), label_codes(labels, "labels")
+    places, codes = coordinates(points), label_codes(in_order_of(points, labels, "labels"), "labels")
     same_length(points=places, labels=codes)
     if not codes.any():
         raise InputError("a silhouette needs at least two different labels")
@@ -76,7 +77,7 @@ def roc_auc(positive: npt.ArrayLike, scores: npt.ArrayLike) -> float:
     """The area under the ROC curve: the chance that a positive outscores a negative, with a tie counting half."""
     from sklearn.metrics import roc_auc_score
 
-    wanted, given = finite(positive, "positive"), finite(scores, "scores")
+    wanted, given = finite(positive, "positive"), finite(in_order_of(positive, scores, "scores"), "scores")
     same_length(positive=wanted, scores=given)
     if set(np.unique(wanted)) != {0, 1}:
         raise InputError("positive must hold True and False, and at least one of each")
@@ -95,12 +96,13 @@ def rank_sum(first: npt.ArrayLike, second: npt.ArrayLike, *, alternative: str = 
 
 
 def _partitions(truth: npt.ArrayLike, found: npt.ArrayLike) -> tuple[Codes, Codes]:
-    known, given = label_codes(truth, "truth"), label_codes(found, "found")
+    known, given = label_codes(truth, "truth"), label_codes(in_order_of(truth, found, "found"), "found")
     same_length(truth=known, found=given)
     return known, given
 
 
 def _orderings(stages: npt.ArrayLike, pseudotime: npt.ArrayLike) -> tuple[Floats, Floats]:
+    pseudotime = in_order_of(stages, pseudotime, "pseudotime")
     known, placed = stage_numbers(stages, "stages"), finite(pseudotime, "pseudotime")
     same_length(stages=known, pseudotime=placed)
     if not np.ptp(known):

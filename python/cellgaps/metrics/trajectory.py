@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 
+from cellgaps.data.names import in_order_of
 from cellgaps.metrics.checks import (
     Codes,
     Floats,
@@ -48,7 +49,7 @@ def pseudotime(
     follows every branch: the longest path of a branched tree may miss its root.
     """
     places, rng = coordinates(points, at_least=4), generator(seed)
-    known = None if stages is None else stage_numbers(stages, "stages")
+    known = None if stages is None else stage_numbers(in_order_of(points, stages, "stages"), "stages")
     if known is not None:
         same_length(points=places, stages=known)
     places = places[:, : _elbow(places.std(axis=0))]

@@ -9,9 +9,10 @@ import numpy.typing as npt
 import pandas as pd
 import polars as pl
 
-from cellgaps.data.names import are_real, as_names, positions, some
+from cellgaps.data.names import Names, are_numbers, are_real, are_stand_ins, as_names, numbered, positions, some
 from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath, is_path, reading
+from cellgaps.io.side.keys import fullest_columns, key_column
 from cellgaps.io.side.lists import read_cell_table, read_gene_list, read_gmt
 
 CellValues: TypeAlias = (
@@ -22,6 +23,7 @@ GeneSelection: TypeAlias = "str | os.PathLike[str] | npt.ArrayLike | Iterable[st
 GeneSets: TypeAlias = str | os.PathLike[str] | Mapping[str, Iterable[str]]
 
 _TABLES = {"cell": "obs", "gene": "var"}
+_TRUTHS = {"true": True, "false": False}
 
 
 def cell_values(
@@ -51,49 +53,67 @@ def cell_table(source: CellValues, obs: pd.DataFrame, what: str, kind: str = "ce
         return obs[[source]]
     if is_path(source):
         return _from_file(source, obs, what, kind)
-    if isinstance(source, Mapping):
-        source = pd.Series(dict(source), name=what)
     if isinstance(source, pl.DataFrame):
-        source = pd.DataFrame(source.to_dict(as_series=False))
-    if isinstance(source, pd.DataFrame | pd.Series):
-        return _joined(
-            source.to_frame(source.name or what) if isinstance(source, pd.Series) else source, obs, what, kind
-        )
+        source = pd.DataFrame(source.to_dict(as_series=False), numbered(len(source)))
+    elif isinstance(source, Mapping):
+        source = _as_series(source)
+    if isinstance(source, pd.Series):
+        source = source.to_frame(source.name or what)
+    if isinstance(source, pd.DataFrame):
+        return _joined(_keyed(source, obs.index), obs, what, kind)
     if np.ndim(np.asarray(source, dtype=object)) != 1:
         raise InputError(f"{what} must be a column of {_TABLES[kind]}, a table, or one value for each {kind}")
     values: Any = source.to_list() if isinstance(source, pl.Series) else source
-    return _joined(pd.DataFrame({what: values}), obs, what, kind)
+    return _joined(pd.DataFrame({what: values}, numbered(len(values))), obs, what, kind)
+
+
+def _as_series(values: Mapping[Any, Any]) -> "pd.Series[Any]":
+    """The order of a dict means nothing, so keys that are numbers are put in their own order."""
+    series = pd.Series(list(values.values()), as_names(values))
+    return series.sort_index(key=lambda keys: keys.map(int)) if are_numbers(series.index) else series
 
 
 def _from_file(source: FilePath, obs: pd.DataFrame, what: str, kind: str) -> pd.DataFrame:
-    file, column = os.fspath(source), None
-    if not _is_file(file):
-        file, _, column = file.rpartition(":")
-    if not _is_file(file):
+    file, column = _file_and_column(source)
+    if file is None:
         raise InputError(
             f"{what}={str(source)!r} is neither a file nor a column of {_TABLES[kind]} ({some(obs.columns, 30)})"
         )
     with reading(file) as path:
-        table = read_cell_table(path, obs.index)
-        table = table.iloc[positions(table.index, len(table), obs.index, what, kind)].set_axis(obs.index)
+        table = _joined(read_cell_table(path, obs.index), obs, what, kind)
         if column is not None and column not in table.columns:
             raise InputError(f"there is no column {column!r}; the columns are: {some(table.columns, 30)}")
         return table if column is None else table[[column]]
 
 
-def _is_file(name: FilePath) -> bool:
-    return os.path.isfile(os.path.expanduser(name))  # noqa: PTH111, PTH113 - these never raise, whatever the text
+def _file_and_column(source: FilePath) -> tuple[str | None, str | None]:
+    """Splits "FILE:COLUMN". The file is None if there is no such file."""
+    name = os.fspath(source)
+    for file, column in (name, None), name.rpartition(":")[::2]:
+        if os.path.isfile(os.path.expanduser(file)):  # noqa: PTH111, PTH113 - these never raise, whatever the text
+            return file, column
+    return None, None
+
+
+def _keyed(table: pd.DataFrame, cells: Names) -> pd.DataFrame:
+    """Indexed by whichever of its index and its columns names the cells."""
+    has_row_numbers = table.index.inferred_type == "integer" or not are_real(table.index)
+    if table.shape[1] == 1 or (not has_row_numbers and cells.isin(as_names(table.index)).any()):
+        return table
+    columns = [as_names(column) for _, column in table.items()]
+    is_nameless = isinstance(table.index, pd.RangeIndex) or are_stand_ins(table.index)
+    rows = list(zip(*columns, [""] * len(table) if is_nameless else as_names(table.index), strict=True))
+    if keys := fullest_columns(rows, cells):
+        key = key_column(keys, [*map(str, table.columns), str(table.index.name or "")], rows)
+    else:  # names that match nothing must not be joined by position
+        is_named = has_row_numbers and table.dtypes.iloc[0].kind == "O" and columns[0].is_unique
+        key = 0 if is_named else len(columns)
+    return table if key == len(columns) else table.set_axis(columns[key]).drop(columns=table.columns[key])
 
 
 def _joined(table: pd.DataFrame, obs: pd.DataFrame, what: str, kind: str) -> pd.DataFrame:
-    if table.index.inferred_type == "integer":  # row numbers, left over from sorting or filtering
-        table = table.reset_index(drop=True)
-    if not are_real(table.index) and table.shape[1] > 1:
-        matches = [obs.index.isin(as_names(column)).sum() for _, column in table.items()]
-        key = int(np.argmax(matches))
-        first = table.iloc[:, 0]
-        if matches[key] > (0 if are_real(obs.index) else len(obs) - 1) or (first.dtype.kind == "O" and first.is_unique):
-            table = table.set_axis(as_names(table.iloc[:, key])).drop(columns=table.columns[key])
+    if table.index.has_duplicates and len(table) != len(obs):  # a row that is only repeated leaves no doubt
+        table = table[~table.astype(str).reset_index(allow_duplicates=True).duplicated().to_numpy()]
     return table.iloc[positions(table.index, len(table), obs.index, what, kind)].set_axis(obs.index)
 
 
@@ -101,34 +121,47 @@ def gene_mask(selection: "GeneSelection | None", var: pd.DataFrame, what: str) -
     """Which genes of `var` are chosen: by a boolean column of it, a mask, names, or a file of names. None is all."""
     if selection is None:
         return np.ones(len(var), np.bool_)
-    chosen: Any = selection
-    if isinstance(selection, str) and selection in var.columns:
-        chosen = var[selection]
-        if pd.api.types.infer_dtype(np.asarray(chosen)) != "boolean":
-            raise InputError(f"{what}: the column {selection!r} of var must hold only True and False")
-    elif isinstance(selection, str) and selection in var.index:
-        chosen = [selection]
-    elif is_path(selection):
-        if not _is_file(selection):
-            raise InputError(f"{what}={str(selection)!r} is no gene, file or column of var ({some(var.columns, 30)})")
-        with reading(selection) as path:
-            chosen = read_gene_list(path, var.index)
+    chosen = _listed(selection, var, what)
     if not isinstance(chosen, Iterable):
         raise InputError(f"{what} must be a column of var, a boolean mask or gene names, not {selection!r}")
     items = list(chosen)
     kind = pd.api.types.infer_dtype(items, skipna=False)
     if kind == "boolean":
-        names = chosen.index if isinstance(chosen, pd.Series) else None
-        mask = np.array(items, np.bool_)[positions(names, len(items), var.index, what, "gene")]
-    elif kind in ("string", "empty"):
-        if unknown := [name for name in items if name not in var.index]:
+        mask = cell_values(chosen if isinstance(chosen, pd.Series) else items, var, what, kind="gene").to_numpy(
+            np.bool_
+        )
+    elif kind in ("string", "empty") or (kind == "integer" and max(items) >= len(var)):  # Entrez IDs, not positions
+        if unknown := [name for name in as_names(items) if name not in var.index]:
             raise InputError(f"{what} names {len(unknown):,} genes that the data lacks: {some(unknown, 10)}")
-        mask = var.index.isin(items)
+        mask = var.index.isin(as_names(items))
     else:
         raise InputError(f"{what} must hold True and False, or gene names, not {some(items)}")
     if not mask.any():
         raise InputError(f"{what} selects no genes")
     return mask
+
+
+def _listed(selection: Any, var: pd.DataFrame, what: str) -> Any:
+    """The names or the mask that a selection stands for."""
+    if isinstance(selection, Mapping):
+        return _as_series(selection)
+    if not is_path(selection):
+        return selection
+    if isinstance(selection, str) and selection in var.columns:
+        marks = var[selection]
+    elif isinstance(selection, str) and selection in var.index:
+        return [selection]
+    else:
+        file, column = _file_and_column(selection)
+        if file is None:
+            raise InputError(f"{what}={str(selection)!r} is no gene, file or column of var ({some(var.columns, 30)})")
+        if column is None:
+            with reading(file) as path:
+                return read_gene_list(path, var.index)
+        marks = cell_values(selection, var, what, kind="gene").astype(str).str.lower().map(_TRUTHS)
+    if pd.api.types.infer_dtype(np.asarray(marks), skipna=False) != "boolean":
+        raise InputError(f"{what}: the column {str(selection)!r} must hold only True and False")
+    return marks
 
 
 def gene_sets(source: GeneSets) -> dict[str, list[str]]:

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from cellgaps.data.names import Names, are_real, as_names, made_unique, some
+from cellgaps.data.names import Names, are_numbers, are_real, as_names, made_unique, numbered, some
 from cellgaps.errors import InputError
 from cellgaps.io.files import suffix_of
 from cellgaps.io.read import text_of
+from cellgaps.io.side.keys import fullest_columns, key_column
 from cellgaps.io.tables.decimals import is_number
 from cellgaps.io.tables.headers import is_annotation, names_rows
 from cellgaps.io.tables.text import Record, fitted, read_records, small_table, trimmed, usual
@@ -25,52 +26,54 @@ _MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A")
 
 
 def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
-    """The rows of the `cells`, indexed by the column that names them. If none does, all rows, numbered."""
-    if suffix_of(path) == ".parquet":
+    """A table that is indexed by the column that names the `cells`, or by stand-ins if none does."""
+    if suffix_of(path) in (".parquet", ".pq"):
         table = pl.read_parquet(path, glob=False).select(pl.all().cast(pl.String).fill_null(""))
         records = [Record(line, list(row)) for line, row in enumerate([table.columns, *table.rows()])]
     else:
-        records = small_table(text_of(path), set(cells) if are_real(cells) else ())
-    known = set(cells)
-    key = _column_of([fields for _, fields in records], known)
-    if are_real(cells) and key is not None:
-        return _by_name(records, key, known)
+        records = small_table(text_of(path), () if are_numbers(cells) else set(cells))
+    records = [
+        record for record in records if not record.fields[0].startswith("#") or record.fields[0] in cells
+    ] or records
+    keys = fullest_columns((fields for _, fields in records if len(trimmed(fields)) > 1), cells)
+    if keys and (
+        are_real(cells) or cells.isin([fields[keys[0]] for _, fields in records if keys[0] < len(fields)]).all()
+    ):
+        return _by_name(records, keys, cells)
     return _by_position(records, cells)
 
 
-def _column_of(rows: list[list[str]], known: set[str]) -> int | None:
-    """The first of the columns that hold the most of the `known` names."""
-    hits = {(column, field) for row in rows for column, field in enumerate(row) if field in known}
-    counts = Counter(column for column, _ in hits)
-    return max(sorted(counts), key=counts.__getitem__, default=None)
+def _by_name(records: list[Record], keys: list[int], cells: Names) -> pd.DataFrame:
+    known, key = set(cells), keys[0]
+    found = [record for record in records if record.fields[key : key + 1] and record.fields[key] in known]
+    width = usual(len(record.fields) for record in found)
+    header = _header([record.fields for record in records if record.line < found[0].line], width, key)
+    key = key_column(keys, header, [fitted(record, width) for record in found])
+    found = [record for record in records if record.fields[key : key + 1] and record.fields[key] in known]
+    table = _frame([fitted(record, width) for record in found], header, width)
+    if len(table) != len(cells):  # otherwise the data may repeat the same names
+        table = table.drop_duplicates()
+        if (repeated := table.iloc[:, key].duplicated()).any():
+            name = table.iloc[:, key][repeated].iloc[0]
+            lines = [record.line for record in found if record.fields[key] == name]
+            raise InputError(f"lines {lines[0]:,} and {lines[-1]:,} differ, but both are of {name!r}")
+    return _typed(table.drop(columns=table.columns[key]).set_axis(as_names(table.iloc[:, key])))
 
 
-def _by_name(records: list[Record], key: int, cells: set[str]) -> pd.DataFrame:
-    rows = [record for record in records if record.fields[key : key + 1] and record.fields[key] in cells]
-    width = usual(len(row.fields) for row in rows)
-    above = [record.fields for record in records if record.line < rows[0].line]
-    # Rows of other cells may lie between the header and the first row of ours, and titles above it.
+def _header(above: list[list[str]], width: int, key: int) -> list[str]:
+    """Rows of other cells may lie between the header and the first row of ours, and titles above it."""
     header = next((fields for fields in above if len(fields) == width and names_rows(fields[key])), None)
     header = header or next((fields for fields in above if max(width - 1, 2) <= len(trimmed(fields)) <= width), None)
     header = header or (above[-1] if above and len(above[-1]) == width - 1 else [])
-    if header and len(header) < width:  # R leaves out the header of the row names
-        header = ["", *header]
-    table = _frame([fitted(row, width) for row in rows], header, width)
-    distinct = table.drop_duplicates()
-    if (repeated := distinct.iloc[:, key].duplicated()).any():
-        name = distinct.iloc[:, key][repeated].iloc[0]
-        lines = [row.line for row in rows if row.fields[key] == name]
-        raise InputError(f"lines {lines[0]:,} and {lines[-1]:,} differ, but both are of {name!r}")
-    return _typed(distinct.drop(columns=table.columns[key]).set_axis(as_names(distinct.iloc[:, key])))
+    return ["", *header] if header and len(header) < width else header  # R leaves out the header of the row names
 
 
 def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
-    records = [record for record in records if not record.fields[0].startswith("#")]
-    n_above = len(records) - len(cells)
-    width = len(records[-1].fields) if records else 0
+    n_above, width = len(records) - len(cells), len(records[-1].fields)
     firsts = [fields[0] for _, fields in records]
-    are_names = len(set(firsts)) == len(firsts) > 2 and not any(map(is_number, firsts))
-    if are_real(cells) and (len(trimmed(records[-1].fields)) > 1 or are_names):
+    distinct = len(set(firsts)) == len(firsts) > 2
+    are_names = distinct and not any(map(is_number, firsts))
+    if are_real(cells) and (are_names or (len(trimmed(records[-1].fields)) > 1 and not are_numbers(cells))):
         raise InputError(
             f"it names none of the cells. Its rows begin with {some(firsts)}; the cells are {some(cells)}."
         )
@@ -81,10 +84,10 @@ def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
     header = records[0].fields if n_above else []
     rows = [fitted(record, width) for record in records[n_above:]]
     table = _frame(rows, [""] * (width - len(header)) + header, width)
-    has_names = width > 1 and table.iloc[:, 0].is_unique and (are_names or names_rows(header[0] if header else "-"))
-    if has_names and set(table.iloc[:, 0]) == set(cells):
-        table = table.set_axis(as_names(table.iloc[:, 0])).loc[cells]
-    return _typed(table.iloc[:, int(has_names) :])
+    corner = "-" if not header else header[0] if len(header) == width else ""
+    if table.shape[1] > 1 and table.iloc[:, 0].is_unique and (are_names or names_rows(corner)):
+        return _typed(table.iloc[:, 1:].set_axis(as_names(table.iloc[:, 0])))
+    return _typed(table.set_axis(numbered(len(table))))
 
 
 def _check_first_line(lines: list[str], *, is_header: bool) -> None:
@@ -131,7 +134,10 @@ def read_gene_list(path: Path, genes: Names) -> list[str]:
     if len(rows) == 1:
         return rows[0]
     known = set(genes)
-    key = _column_of(rows, known) or 0
+    key = min(fullest_columns(rows, genes), default=0)
+    for column in zip(*(row for row in rows if row[key : key + 1] and row[key] in known), strict=False):
+        if {field.lower() for field in column} == {"true", "false"}:
+            raise InputError("it has a column of True and False: choose one with FILE:COLUMN, or list only the genes")
     if any(field in known and row[key : key + 1] != [field] for row in rows for field in row):
         raise InputError("it has gene names in several columns: give one name to a line")
     names = [row[key] for row in rows if len(row) > key and row[key]]

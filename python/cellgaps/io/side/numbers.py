@@ -1,5 +1,6 @@
 """Numbers that go with an expression matrix, such as uncertainties or known patterns. Any value is let through."""
 
+from dataclasses import replace
 from typing import Any
 
 import anndata
@@ -8,7 +9,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from cellgaps.data.annotated import matrix_of, named
-from cellgaps.data.names import Names, positions
+from cellgaps.data.names import Names, are_stand_ins, positions
 from cellgaps.errors import InputError
 from cellgaps.io.files import is_path, reading
 from cellgaps.io.read import as_anndata, grid_in_memory, is_container, read_grid
@@ -50,6 +51,9 @@ def _grid(source: Any, what: str) -> tuple[Grid, bool]:
                 source = as_anndata(path)
         if isinstance(source, anndata.AnnData):
             return Grid(matrix_of(source, None), named(source.obs_names), named(source.var_names)), False
-        return grid_in_memory(source), False
+        grid = grid_in_memory(source)
+        if isinstance(source, pd.DataFrame) and are_stand_ins(grid.rows.index):  # its numbers may be names after all
+            grid = replace(grid, rows=pd.DataFrame(index=source.index))
+        return grid, False
     except InputError as error:
         raise InputError(f"{what}: {error}") from error.__cause__
