@@ -27,7 +27,7 @@ def test_the_command_gives_the_functions_result(quick, source):
         ("absent.h5ad -k 2 -o fit.h5ad", "absent.h5ad"),
         ("data.h5ad -k 2 -o data.h5ad", "input"),
         ("data.h5ad -k 2 -o nowhere/fit.h5ad", "nowhere"),
-        ("data.h5ad -k 2 -o fit.h5ad --checkpoint data.h5ad", "not a cellgaps checkpoint"),
+        ("data.h5ad -k 2 -o fit.h5ad --checkpoint data.h5ad", "is an input"),
     ],
 )
 def test_bad_input_exits_with_a_message_and_changes_nothing(source, capsys, arguments, cause):

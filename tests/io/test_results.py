@@ -36,6 +36,7 @@ def test_load_refuses_a_newer_format_and_plain_data(fit, data, tmp_path):
         file["uns/cellgaps/format_version"][()] += 1
     with pytest.raises(cg.InputError, match="newer cellgaps"):
         cg.load(path)
+    path.unlink()
     cg.write(data, path)
     with pytest.raises(cg.InputError, match="no cellgaps result"):
         cg.load(path)

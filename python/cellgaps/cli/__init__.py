@@ -2,23 +2,27 @@
 
 import argparse
 import gc
+import io
 import logging
 import sys
 import warnings
 from collections.abc import Sequence
 from types import ModuleType
 
-import cellgaps
+from cellgaps._native import __version__
 from cellgaps.cli import evaluate, factorize, impute, report, simulate
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
+from cellgaps.io.ledger import one_call
 
 COMMANDS: list[ModuleType] = [impute, factorize, report, evaluate, simulate]
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cellgaps", description=cellgaps.__doc__)
-    parser.add_argument("--version", action="version", version=f"cellgaps {cellgaps.__version__}")
+    parser = argparse.ArgumentParser(
+        prog="cellgaps", description="Fills dropouts and finds expression programmes in single-cell RNA-seq."
+    )
+    parser.add_argument("--version", action="version", version=f"cellgaps {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in COMMANDS:
         name = module.__name__.rpartition(".")[2]
@@ -32,13 +36,15 @@ def build_parser() -> argparse.ArgumentParser:
 def _load_libraries() -> None:
     """Their many objects are never garbage, so the collector need not search them as they load, nor at exit."""
     gc.disable()
-    import cellgaps.io.inputs  # noqa: F401
+    from cellgaps.io import inputs  # noqa: F401
 
     gc.freeze()
     gc.enable()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows, for one, cannot carry Greek letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     log = logging.getLogger("cellgaps")
@@ -46,12 +52,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None:  # the process is ours
             _load_libraries()
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), one_call():
             warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
             arguments.run(arguments)
     except (InputError, MissingExtraError, OSError) as error:
         print(f"cellgaps: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, OSError) else 2
+    except MemoryError:
+        print("cellgaps: error: the job needs more memory than this process may use", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("cellgaps: interrupted", file=sys.stderr)
         return 130

@@ -32,9 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cellgaps.io.tables.write import check_table_output, write_table
 
     if arguments.output:
-        named = [text for text in (arguments.labels, arguments.time, arguments.truth) if text]
-        files = (Path(name).expanduser() for text in named for name in (text, text.rpartition(":")[0]) if name)
-        check_table_output(arguments.output, arguments.input, *files)
+        check_table_output(arguments.output, arguments.input, first_column="imputer")
     options = chosen(arguments, EvaluateOptions)
     if arguments.imputer:
         options["imputers"] = [_function(text) if ":" in text else text for text in arguments.imputer]

@@ -38,10 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         options["sample_weights"] = dict(arguments.sample_weight)
     if not options.keys() & {"n_patterns", "fixed_genes", "fixed_cells"}:
         raise InputError("say how many programmes to find with -k")
-    tables = given(arguments, "uncertainty", "fixed_genes", "fixed_cells").values()
-    output = check_save(arguments.output, arguments.input, *map(Path, tables))
-    if arguments.checkpoint and Path(arguments.checkpoint).expanduser().resolve() == output.resolve():
-        raise InputError("the output and the checkpoint must be different files")
+    check_save(arguments.output, arguments.input)
     expression = read_input(arguments)
     with job_of(arguments) as running:
         fit = factorize(expression, **options, **running)

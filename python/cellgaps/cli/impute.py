@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from cellgaps.cli.arguments import add_input, add_options, add_running, chosen, given, job_of, read_input
+from cellgaps.cli.arguments import add_input, add_options, add_running, chosen, job_of, read_input
 from cellgaps.sclrtc.settings import ImputeOptions, Settings
 
 
@@ -24,11 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = chosen(arguments, ImputeOptions, Settings)
     if len(options.get("genes", ())) == 1:
         (options["genes"],) = options["genes"]
-    side_files = [
-        Path(text) for text in given(arguments, "batch_key").values() for text in (text, text.rpartition(":")[0])
-    ]
-    side_files += map(Path, arguments.genes or ())
-    output = check_write(arguments.output, arguments.input, *side_files)
+    output = check_write(arguments.output, arguments.input, kind="imputation")
     expression = read_input(arguments)
     with job_of(arguments) as running:
         cells = impute_to_file(expression, output, **options, **running)

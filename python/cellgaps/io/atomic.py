@@ -1,29 +1,38 @@
-"""Output files appear whole or not at all, and never replace an input."""
+"""Output files appear whole or not at all, and never harm an input."""
 
-import gzip
+import errno
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
 
 from cellgaps.errors import InputError
-from cellgaps.io.files import FilePath, as_path, is_path, is_zarr
-from cellgaps.io.formats.parts import files_of
+from cellgaps.io.files import FilePath, as_path, is_path
+from cellgaps.io.formats.parts import is_part_of
+from cellgaps.io.ledger import ledger
+from cellgaps.io.locks import locked
+from cellgaps.io.signals import sigterm_as_exit
+
+_NOT_SUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 def check_output(path: FilePath, *inputs: Path | None, folder: bool = False) -> Path:
-    """Refuses, before any long work, a destination that could not be written or that is part of the `inputs`.
+    """Refuses, before any long work, a destination that could not be written or that would harm an input.
 
-    With `folder`, the destination is a folder that will be written whole.
+    The inputs are those given here, and all that the call has read or will read. With `folder`, the destination is a
+    folder that will be written whole.
     """
     if not is_path(path):
         raise InputError(f"the output must be a path, not {path!r}")
-    path = as_path(path)
+    path, account = as_path(path), ledger()
     try:
-        _check_not_input(path, [as_path(source) for source in inputs if source is not None])
+        sources = {as_path(source): "an input" for source in inputs if source is not None} | account.inputs
+        for source, role in sources.items():
+            _refuse_if_harmed(path, source, role)
         if path.exists() and not (path.is_dir() if folder else path.is_file()):
             kind = "a folder" if path.is_dir() else "a file" if path.is_file() else "a device or a pipe"
             raise InputError(f"{path} is {kind}: give the name of a {'folder' if folder else 'file'}")
@@ -32,49 +41,76 @@ def check_output(path: FilePath, *inputs: Path | None, folder: bool = False) -> 
         parent = path.resolve().parent
         if not parent.is_dir():
             raise InputError(f"cannot write {path}: the folder {parent} does not exist")
-        with tempfile.TemporaryFile(dir=parent):  # on network drives, the permission bits do not tell
-            return path
+        tempfile.TemporaryFile(dir=parent).close()  # on network drives, the permission bits do not tell
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+    account.outputs[path.resolve()] = partial(_refuse_if_harmed, path)
+    return path
 
 
-def _check_not_input(path: Path, inputs: list[Path]) -> None:
-    target = path.resolve()
-    for source in filter(Path.exists, inputs):
-        if path.exists() and path.samefile(source):
-            raise InputError(f"{path} is an input: choose another name for the output")
-        is_inside = is_zarr(source) and target.is_relative_to(source.resolve())
-        if is_inside or (path.exists() and any(path.samefile(part) for part in files_of(source))):
-            raise InputError(f"{path} is a part of the input {source}: choose another name for the output")
-        if source.resolve().is_relative_to(target):
-            raise InputError(f"{path} holds the input {source}: choose another name for the output")
+def _refuse_if_harmed(path: Path, source: Path, role: str) -> None:
+    target, origin = path.resolve(), source.resolve()
+    if target == origin or (path.exists() and source.exists() and path.samefile(source)):
+        harm = f"is {role}"
+    elif target.is_relative_to(origin):
+        harm = f"lies inside {source}, which is {role}"
+    elif origin.is_relative_to(target):
+        harm = f"holds {source}, which is {role}"
+    elif is_part_of(source, path):
+        harm = f"would replace or hide a part of {source}, which is {role}"
+    else:
+        return
+    raise InputError(f"{path} {harm}: what is read and what is written must be different files")
 
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
     """Yields a draft of the same name to write, as a file or a folder. It becomes `path` if the block succeeds."""
     target = path.resolve()  # a link goes on pointing at the output
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".cellgaps-") as scratch:
-        draft = Path(scratch, path.name)
-        yield draft
-        for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
-            with file.open("r+b") as written:
-                os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)  # a private file stays private
-        if draft.is_dir() and target.is_dir():  # no call replaces a folder that has files in it
-            old = target.replace(Path(scratch, "old" if path.name != "old" else "older"))
-            try:
-                draft.replace(target)
-            except BaseException:
-                old.replace(target)
-                raise
-        else:
+    with sigterm_as_exit(), _scratch_folder(target) as scratch:
+        draft = scratch / "new" / path.name
+        try:
+            draft.parent.mkdir()
+            yield draft
+            for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
+                _sync(file)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+            raise
+        with suppress(OSError):  # A private file stays private, unless the drive has no permissions.
+            shutil.copymode(target, draft)
+        try:
+            if draft.is_dir() and target.is_dir():  # no call replaces a folder that has files in it
+                target.replace(scratch / "old")
             draft.replace(target)
+        finally:
+            if (scratch / "old").exists() and not target.exists():
+                (scratch / "old").replace(target)
+    ledger().wrote(path)
 
 
-def open_output(path: Path) -> IO[bytes]:
-    """Opens a file for writing, compressed if its name ends in .gz."""
-    if path.suffix.lower() == ".gz":
-        return cast(IO[bytes], gzip.GzipFile(path, "wb", compresslevel=3, mtime=0))
-    return path.open("wb")
+@contextmanager
+def _scratch_folder(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target`. It is locked while in use, so one that is not was left by a killed run."""
+    prefix = f".cellgaps-{zlib.crc32(os.fsencode(target.name)):08x}-"
+    for older in target.parent.glob(f"{prefix}*"):
+        with locked(older / "lock") as is_abandoned:
+            pass
+        if is_abandoned:
+            shutil.rmtree(older, ignore_errors=True)
+    with ExitStack() as stack:
+        scratch = Path(tempfile.mkdtemp(dir=target.parent, prefix=prefix))
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        stack.enter_context(locked(scratch / "lock"))
+        yield scratch
+
+
+def _sync(file: Path) -> None:
+    """A network drive may report a full disk only now."""
+    with file.open("r+b") as written:
+        try:
+            os.fsync(written.fileno())
+        except OSError as error:
+            if error.errno not in _NOT_SUPPORTED:
+                raise

@@ -1,12 +1,16 @@
 """Opening input files, so that whatever goes wrong is an InputError that names the file."""
 
+import gzip
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TypeAlias, TypeGuard
+from typing import IO, Any, TypeAlias, TypeGuard, cast
+
+import anndata
 
 from cellgaps.errors import InputError
+from cellgaps.io.ledger import ledger, marked_files
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -28,12 +32,20 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def open_output(path: Path) -> IO[bytes]:
+    """Opens a file for writing, compressed if its name ends in .gz."""
+    if path.suffix.lower() == ".gz":
+        return cast(IO[bytes], gzip.GzipFile(path, "wb", compresslevel=3, mtime=0))
+    return path.open("wb")
+
+
 @contextmanager
 def reading(source: FilePath) -> Iterator[Path]:
-    """Yields the path of a file or folder that exists."""
+    """Yields the path of a file or folder that exists, and notes it as an input of the call."""
     if not is_path(source):
         raise InputError(f"expected the path of a file or folder, not a {type(source).__name__}")
     path = as_path(source)
+    ledger().read(path)
     try:
         if not path.exists():
             raise InputError("there is no such file or folder")
@@ -55,6 +67,15 @@ def reading(source: FilePath) -> Iterator[Path]:
         raise InputError(f"{path}: it is damaged, or not in the format that its name says ({cause})") from error
 
 
+def origins_of(data: Any) -> tuple[Path, ...]:
+    """The files behind an input: its path, the file that backs an AnnData, or those that `read` made it from."""
+    if isinstance(data, anndata.AnnData):
+        return (Path(data.filename),) if data.isbacked else marked_files(data.uns)
+    return (as_path(data),) if is_path(data) else ()
+
+
 def reading_any(data: object) -> AbstractContextManager[Path | None]:
-    """As `reading`, but yields None for data in memory."""
+    """As `reading`, but yields None for data in memory, and notes the files that it came from."""
+    for origin in origins_of(data):
+        ledger().read(origin)
     return reading(data) if is_path(data) else nullcontext()

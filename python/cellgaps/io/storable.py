@@ -1,10 +1,9 @@
-"""Writes AnnData, whatever its annotations hold: a long run must not be lost to one odd entry."""
+"""Makes any AnnData fit to be stored: a long run must not be lost to one odd entry."""
 
 import io
 import logging
-import warnings
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import anndata
@@ -16,8 +15,8 @@ import scipy.sparse as sp
 
 from cellgaps.data.annotated import is_raw, layers_of
 from cellgaps.data.names import as_names, made_unique, some
-from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
+from cellgaps.io.ledger import MARK
 
 log = logging.getLogger("cellgaps")
 
@@ -32,45 +31,33 @@ def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> a
         raise InputError(f"key_added needs an AnnData to write into, not a {type(data).__name__}")
     if not isinstance(key_added, str) or not key_added or "/" in key_added:
         raise InputError(f"key_added must be a name without '/', not {key_added!r}")
+    if data.is_view and data.isbacked:
+        raise InputError(
+            "key_added cannot write into a view of a backed AnnData: use view.to_memory(), or no key_added"
+        )
     if is_raw(data, layer) and not data.raw.var_names.equals(data.var_names):
         raise InputError("key_added cannot store a result for .raw, whose genes differ: use data.raw.to_adata()")
     return data
 
 
-def write_anndata(data: anndata.AnnData, path: Path) -> None:
-    """Writes .h5ad, or Zarr if the name ends in .zarr. `data` is left as it is."""
-    with warnings.catch_warnings(action="ignore"):  # anndata's notes on its own future are nothing to our users
-        storable = _storable(data)
-        if path.suffix.lower() == ".zarr":
-            storable.write_zarr(path, convert_strings_to_categoricals=False)
-        else:
-            storable.write_h5ad(path, convert_strings_to_categoricals=False)
-
-
-def append_rows(group: Any, name: str, rows: Matrix, chunk: int) -> None:
-    """Starts or extends a sparse matrix in an HDF5 or Zarr group, which stores it in chunks of `chunk` entries."""
-    if name in group:
-        anndata.io.sparse_dataset(group[name]).append(rows)
-    else:
-        anndata.io.write_elem(group, name, rows, dataset_kwargs={"indptr_dtype": np.int64, "chunks": (chunk,)})
-
-
-def _storable(data: anndata.AnnData) -> anndata.AnnData:
+def storable(data: anndata.AnnData) -> anndata.AnnData:
+    """An AnnData that shares the matrices of `data`, and whose every annotation both formats can hold."""
     changed: list[str] = []
 
     def parts(owner: Any, *names: str) -> dict[str, Any]:
         return {name: _value(getattr(owner, name), name, changed) for name in names}
 
-    storable = anndata.AnnData(
+    result = anndata.AnnData(
         _matrix(data.X),
         layers={_key(name): _matrix(data.layers[name]) for name in layers_of(data)},
         **parts(data, "obs", "var", "obsm", "varm", "obsp", "varp", "uns"),
     )
+    result.uns.pop(MARK, None)
     if data.raw is not None:
-        storable.raw = anndata.AnnData(_matrix(data.raw.X), obs=storable.obs[[]], **parts(data.raw, "var", "varm"))
+        result.raw = anndata.AnnData(_matrix(data.raw.X), obs=result.obs[[]], **parts(data.raw, "var", "varm"))
     if changed:
         log.warning("saved as text, since AnnData files cannot hold them as they are: %s", some(changed, 10))
-    return storable
+    return result
 
 
 def _matrix(matrix: Any) -> Any:

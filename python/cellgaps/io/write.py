@@ -14,14 +14,17 @@ from cellgaps.data.annotated import annotations_of, fresh_copy, matrix_of
 from cellgaps.data.names import Names, as_names, made_unique
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.atomic import atomic_output, check_output, open_output
-from cellgaps.io.files import FilePath, as_path, is_path, is_zarr, reading_any, suffix_of
+from cellgaps.forks import require_polars
+from cellgaps.io.atomic import atomic_output, check_output
+from cellgaps.io.files import FilePath, as_path, is_path, open_output, origins_of, reading_any, suffix_of
 from cellgaps.io.formats import parts
 from cellgaps.io.formats.market import write_market
 from cellgaps.io.formats.tenx import GENE_EXPRESSION
+from cellgaps.io.kinds import Kind, check_replaceable
+from cellgaps.io.ledger import one_call
 from cellgaps.io.options import Orientation
 from cellgaps.io.read import as_anndata
-from cellgaps.io.storable import write_anndata
+from cellgaps.io.stores import write_anndata
 from cellgaps.io.tables.write import SEPARATORS, escaped
 from cellgaps.options import one_of
 
@@ -30,8 +33,8 @@ _TEXT_BLOCK_ENTRIES = 2**21
 _PARQUET_BLOCK_ENTRIES = 2**25
 
 
-def check_write(path: FilePath, *inputs: Path | None) -> Path:
-    """Refuses, before any long work, a destination that `write` would refuse, or that is part of the `inputs`."""
+def check_write(path: FilePath, *inputs: Path | None, kind: Kind = "matrix") -> Path:
+    """Refuses, before any long work, a destination that `write` would refuse, or that would harm an input."""
     is_store = is_path(path) and as_path(path).suffix.lower() == ".zarr"
     path = check_output(path, *inputs, folder=is_store)
     if path.suffix.lower() not in (*_ANNDATA, ".parquet") and suffix_of(path) not in (".mtx", *SEPARATORS):
@@ -39,17 +42,28 @@ def check_write(path: FilePath, *inputs: Path | None) -> Path:
             f"cannot write {path}: the name must end in .h5ad, .zarr or .parquet, or in .csv, .tsv, .txt or .mtx"
             " with or without .gz"
         )
-    if is_store and path.exists() and not is_zarr(path) and any(path.iterdir()):
-        raise InputError(f"cannot write {path}: it is a folder with other files in it")
-    for companion in _companions(path) if suffix_of(path) == ".mtx" else ():
-        check_output(companion, *inputs)
+    if suffix_of(path) not in _ANNDATA:
+        require_polars()
+    check_replaceable(path, kind)
+    if suffix_of(path) == ".mtx":
+        _check_companions(path, inputs)
     return path
 
 
+def _check_companions(matrix: Path, inputs: tuple[Path | None, ...]) -> None:
+    """The files of names are ours to replace only beside an older matrix, and none may have a twin in other packing."""
+    for path in (matrix, *(check_output(companion, *inputs) for companion in _companions(matrix))):
+        twin = path.with_suffix("") if path.suffix.lower() == ".gz" else path.with_name(f"{path.name}.gz")
+        for other in (twin,) if matrix.exists() else (twin, path):
+            if other.exists():
+                raise InputError(f"cannot write {matrix}: it would replace or hide {other}, of another matrix")
+
+
+@one_call()
 def write(data: Any, path: FilePath, *, cells: Orientation | None = None) -> None:
     """Writes a matrix with its names. See `cellgaps.write`."""
+    path = check_write(path, *origins_of(data))
     with reading_any(data) as source:
-        path = check_write(path, source or getattr(data, "filename", None))
         annotated = as_anndata(source or data)
     suffix = suffix_of(path)
     if cells is not None and one_of("cells", cells, ("rows", "columns")) and suffix in (*_ANNDATA, ".mtx"):

@@ -7,7 +7,7 @@ import polars as pl
 
 from cellgaps.data.scale import ScaleName
 from cellgaps.errors import InputError
-from cellgaps.io.files import FilePath, as_path, suffix_of
+from cellgaps.io.files import FilePath, origins_of, suffix_of
 from cellgaps.io.inputs import Data
 from cellgaps.io.side.labels import CellValues, GeneSelection
 from cellgaps.io.storable import receiver_of_key
@@ -89,14 +89,9 @@ def impute_to_file(data: Data, path: FilePath, **options: Any) -> pl.DataFrame:
 
     An .h5ad or .zarr output is written in blocks as they are computed, so it need not fit in memory.
     """
-    path = check_write(path)
-    if (checkpoint := options.get("checkpoint")) is not None and as_path(checkpoint).resolve().is_relative_to(
-        path.resolve()
-    ):
-        raise InputError("the output and the checkpoint must be different files")
     with Execution.of(options) as execution:
+        path = check_write(path, *origins_of(data), kind="imputation")
         job = ImputeJob(execution, data, **options)
-        check_write(path, job.expression.source)
         if suffix_of(path) in ANNOTATED:
             cells = stream(job, path)
         else:

@@ -14,6 +14,7 @@ from cellgaps.data.scale import ScaleName
 from cellgaps.data.sparse import with_values
 from cellgaps.errors import ConvergenceWarning
 from cellgaps.io.inputs import Data, as_expression
+from cellgaps.io.ledger import ledger
 from cellgaps.io.side.labels import cell_values, gene_mask
 from cellgaps.options import RunOptions
 from cellgaps.results.imputation import Imputation, cell_table
@@ -73,7 +74,7 @@ class ImputeJob:
         buffer, expression = RowBuffer(), self.expression
         cells = self.impute(buffer.append)
         whole, kept = buffer.joined(), expression.to_anndata(layers=True)
-        return Imputation(whole.to_matrix(kept.n_vars), cells, self.options, whole.filled, kept, expression.source)
+        return Imputation(whole.to_matrix(kept.n_vars), cells, self.options, whole.filled, kept, tuple(ledger().inputs))
 
     def warn_of_unsettled(self, cells: pl.DataFrame) -> None:
         if unsettled := np.count_nonzero(~cells["converged"].to_numpy()):

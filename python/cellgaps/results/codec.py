@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anndata
 import numpy as np
@@ -15,24 +15,26 @@ from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
 from cellgaps.io.formats.h5ad import read_h5ad
 from cellgaps.io.formats.hdf5 import open_hdf5
-from cellgaps.io.storable import write_anndata
+from cellgaps.io.kinds import Kind, check_replaceable
+from cellgaps.io.stores import write_anndata
 
 FORMAT_VERSION = 1
 
 _MARK = "cellgaps"
 
 
-def check_save(path: FilePath, *inputs: Path | None) -> Path:
+def check_save(path: FilePath, *inputs: Path | None, kind: Kind = "factorization") -> Path:
     """Refuses, before any long work, a destination that `save_result` would refuse."""
     path = check_output(path, *inputs)
     if path.suffix.lower() != ".h5ad":
         raise InputError(f"cannot save to {path}: a result's name must end in .h5ad")
+    check_replaceable(path, kind)
     return path
 
 
 def save_result(result: anndata.AnnData, kind: str, path: FilePath, source: Path | None) -> None:
     """Writes what a result's `to_anndata` gave. `kind` is the name of the result's class."""
-    path = check_save(path, source)
+    path = check_save(path, source, kind=cast(Kind, kind.lower()))
     result.uns[_MARK] = {"kind": kind, "format_version": FORMAT_VERSION, "version": __version__}
     with atomic_output(path) as draft:
         write_anndata(result, draft)

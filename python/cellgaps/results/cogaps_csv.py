@@ -93,4 +93,4 @@ def write_folder(fit: Factorization, folder: FilePath) -> None:
     with atomic_output(folder) as draft:
         draft.mkdir()
         for file, table in tables.items():
-            spreadsheet_safe(table).write_csv(draft / f"{file}.csv", quote_style="non_numeric")
+            (draft / f"{file}.csv").write_bytes(spreadsheet_safe(table).write_csv(quote_style="non_numeric").encode())

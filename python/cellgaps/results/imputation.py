@@ -37,7 +37,7 @@ class Imputation:
     """The preset, the seed, the scale and every setting, as used."""
     _is_filled: npt.NDArray[np.bool_]
     _annotations: anndata.AnnData
-    _source: Path | None = None
+    _inputs: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         cells, genes = self.matrix.shape
@@ -72,7 +72,7 @@ class Imputation:
 
     def save(self, path: FilePath) -> None:
         """Writes `to_anndata()` as .h5ad (for `cellgaps.load`) or .zarr, or the matrix in a format of `write`."""
-        path = check_write(path, self._source)
+        path = check_write(path, *self._inputs, kind="imputation")
         if suffix_of(path) in ANNOTATED:
             save_annotated(self.to_anndata(copy=False), path)
         else:

@@ -1,7 +1,6 @@
 """One web page that says whether a fit can be trusted, and what its patterns are."""
 
 import warnings
-from pathlib import Path
 
 import polars as pl
 
@@ -11,8 +10,10 @@ from cellgaps.data.expression import Expression
 from cellgaps.errors import InputError
 from cellgaps.extras import require
 from cellgaps.io.atomic import atomic_output, check_output
-from cellgaps.io.files import FilePath, is_path
+from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
+from cellgaps.io.kinds import check_replaceable
+from cellgaps.io.ledger import one_call
 from cellgaps.io.side.labels import CellValues, GeneSets
 from cellgaps.patterns.enrichment import Method, enrich
 from cellgaps.patterns.fit import Fit
@@ -25,6 +26,7 @@ _N_SETS = 3
 _EMBEDDINGS = ("X_umap", "X_tsne", "X_pca")
 
 
+@one_call()
 def report(
     fit: Fit,
     path: FilePath,
@@ -46,9 +48,10 @@ def report(
     """
     if (gene_sets is None and method is not None) or (data is None and layer is not None):
         raise InputError("method needs gene_sets, and layer needs data")
-    path = check_output(path, fit.source, *(Path(each) for each in (gene_sets, groups, data) if is_path(each)))
+    path = check_output(path, fit.source)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot write {path}: a report's name must end in .html")
+    check_replaceable(path, "report")
     require("matplotlib", "a report")
     expression = None if data is None else as_expression(data, layer=layer)
     enriched = None if gene_sets is None else enrich(fit, gene_sets, method or "z")

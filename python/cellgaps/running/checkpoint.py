@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -18,9 +15,11 @@ import numpy.typing as npt
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
-from cellgaps.running.journal import Journal, State, journal_path
+from cellgaps.io.ledger import ledger
+from cellgaps.io.locks import locked
+from cellgaps.running.journal import Journal, State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INTERVAL_SECONDS = 60.0
 
 
@@ -32,11 +31,19 @@ def fingerprint(*arrays: npt.NDArray[Any]) -> str:
     return digest.hexdigest()
 
 
+class Header(NamedTuple):
+    """What a checkpoint was made by and from. `data` maps the name of each input to its fingerprint."""
+
+    job: str
+    options: Mapping[str, Any]
+    data: Mapping[str, str]
+    format_version: int = FORMAT_VERSION
+
+
 class Checkpoint:
     """What one run keeps so that it can resume. Until it is given a file, it keeps nothing.
 
-    It has two parts. The `state` is a set of named arrays that `save` replaces whole. The journal, in NAME.cells, holds
-    the blocks of cells that are finished, and only grows, so that saving costs no more as a run goes on.
+    The `state` is a set of named arrays that `save` replaces whole. The journal, in NAME.cells, holds finished cells.
     """
 
     def __init__(self, seed: int) -> None:
@@ -45,31 +52,23 @@ class Checkpoint:
         """What the file held when it was opened."""
         self.seed, self._run, self._saved_at = seed, uuid4().hex, time.monotonic()
 
-    def open(
-        self,
-        path: FilePath,
-        inputs: Sequence[Path | None],
-        job: str,
-        data: Mapping[str, str],
-        options: Mapping[str, object],
-        seed: int | None,
-    ) -> None:
-        """Reads the file, if it exists yet. One from another run is refused, and left alone."""
-        self.path = path = check_output(path, *inputs)
-        self._header = json.dumps({"format_version": FORMAT_VERSION, "job": job, "data": data, "options": options})
-        self._journal = Journal(check_output(journal_path(path), *inputs))
-        if not path.exists():
-            return
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                self.state = dict(archive)
-            difference = _difference(json.loads(self.state.pop("header").item()), json.loads(self._header))
-            self.seed, self._run = int(self.state.pop("seed", self.seed)), str(self.state.pop("run", self._run))
-        except Exception as error:  # zip and npy decoders raise many kinds; the zip's CRC catches changed bytes
-            raise InputError(f"{path} is damaged, or is not a cellgaps checkpoint ({error})") from error
-        if difference or seed not in (None, self.seed):
-            difference = difference or f"made with seed={self.seed}, not {seed}"
-            raise InputError(f"{path} was {difference}. Give another checkpoint path, or delete that file.")
+    @contextmanager
+    def opened(self, path: FilePath, header: Header, seed: int | None) -> Iterator[None]:
+        """Takes the file for this run alone, and reads it if it exists. One from another run is refused and kept."""
+        path = _reserved(path)
+        journal = _reserved(f"{path}.cells")
+        with locked(path.resolve().with_name(f".{path.resolve().name}.lock")) as is_ours:
+            if not is_ours:
+                raise InputError(f"another run is using the checkpoint {path}: wait for it, or give another path")
+            self._header, self._journal = json.dumps(header._asdict()), Journal(journal)
+            if path.exists():
+                stored, self.state = read_checkpoint(path)
+                self.seed, self._run = int(self.state.pop("seed", self.seed)), str(self.state.pop("run", self._run))
+                other_seed = None if seed in (None, self.seed) else f"made with seed={self.seed}, not {seed}"
+                if difference := _difference(stored, Header(**json.loads(self._header))) or other_seed:
+                    raise InputError(f"{path} was {difference}. Give another checkpoint path, or delete that file.")
+            self.path = path
+            yield
 
     def save(self, state: State) -> None:
         if self.path:
@@ -97,35 +96,38 @@ class Checkpoint:
     def append(self, cells: range, block: State) -> None:
         """Adds the arrays of the next finished `cells` to the journal. They count only if `save` has been called."""
         if self.path:
-            self._journal.append(block)
+            self._journal.append(self._run, cells, block)
 
 
-def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
-    if stored["format_version"] > FORMAT_VERSION:
-        return "written by a newer cellgaps"
-    if stored["job"] != wanted["job"]:
-        return f"written by {stored['job']}, not by {wanted['job']}"
-    for name, value in wanted["options"].items():
-        if stored["options"].get(name) != value:
-            return f"made with {name}={stored['options'].get(name)!r}, not {value!r}"
-    for name in sorted(stored["data"] | wanted["data"]):
-        if stored["data"].get(name) != wanted["data"].get(name):
+def read_checkpoint(path: Path) -> tuple[Header, dict[str, npt.NDArray[Any]]]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            state = dict(archive)
+        header = json.loads(state.pop("header").item())
+        if header["format_version"] <= FORMAT_VERSION:
+            return Header(**header), state
+    except Exception as error:  # zip and npy decoders raise many kinds; the zip's CRC catches changed bytes
+        raise InputError(f"{path} is damaged, or is not a cellgaps checkpoint ({error})") from error
+    raise InputError(f"{path} was written by a newer cellgaps: upgrade to resume from it")
+
+
+def _reserved(name: FilePath) -> Path:
+    """A checkpoint is read as well as written, so it may harm no input, and no output may harm it."""
+    account = ledger()
+    outputs = dict(account.outputs)
+    path = check_output(name)
+    account.outputs = outputs
+    account.read(path, "the checkpoint")
+    return path
+
+
+def _difference(stored: Header, wanted: Header) -> str | None:
+    if stored.job != wanted.job:
+        return f"written by {stored.job}, not by {wanted.job}"
+    for name, value in wanted.options.items():
+        if stored.options.get(name) != value:
+            return f"made with {name}={stored.options.get(name)!r}, not {value!r}"
+    for name in sorted({*stored.data, *wanted.data}):
+        if stored.data.get(name) != wanted.data.get(name):
             return f"made from other {name}"
     return None
-
-
-@contextmanager
-def sigterm_as_exit() -> Iterator[None]:
-    """Schedulers end a job with SIGTERM, which by default would leave no time to write."""
-
-    def leave(number: int, _frame: FrameType | None) -> None:
-        raise SystemExit(128 + number)
-
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from cellgaps import _native
+from cellgaps.io.files import as_path, is_path
+from cellgaps.io.ledger import ledger, one_call
+from cellgaps.io.signals import sigterm_as_exit
 from cellgaps.options import RunOptions, resolve_seed, resolve_threads
-from cellgaps.running.checkpoint import Checkpoint, sigterm_as_exit
+from cellgaps.running.checkpoint import Checkpoint, Header, read_checkpoint
 from cellgaps.running.progress import Advance, progress_bar
 from cellgaps.running.tasks import Workers
 
@@ -28,6 +31,10 @@ class Execution(ExitStack):
         """Takes the `RunOptions` from a call's arguments, and ignores the rest."""
         return cls(**RunOptions.among(arguments))
 
+    def __enter__(self) -> Self:
+        self.enter_context(one_call())
+        return self
+
     def bar(self, label: str, total: int, unit: str, *, done: int = 0) -> AbstractContextManager[Advance]:
         return progress_bar(self.asked.progress, label, total, unit, done=done)
 
@@ -45,6 +52,11 @@ class Execution(ExitStack):
             for part in parts:
                 receive(function(part, self.job()))
 
+    def stored(self) -> Header | None:
+        """What the call's checkpoint was made with, if it exists. An option left at "auto" can then follow it."""
+        name = self.asked.checkpoint
+        return read_checkpoint(as_path(name))[0] if is_path(name) and as_path(name).is_file() else None
+
     def resume(
         self, job: str, options: Mapping[str, object], data: Callable[[], Mapping[str, str]], *inputs: Path | None
     ) -> Checkpoint:
@@ -54,8 +66,10 @@ class Execution(ExitStack):
         the name of each input to its fingerprint. If no checkpoint was asked for, the one returned keeps nothing.
         """
         checkpoint = Checkpoint(self.seed)
+        for source in filter(None, inputs):
+            ledger().read(source)
         if self.asked.checkpoint is not None:
-            checkpoint.open(self.asked.checkpoint, inputs, job, data(), options, self.asked.seed)
+            self.enter_context(checkpoint.opened(self.asked.checkpoint, Header(job, options, data()), self.asked.seed))
             self.enter_context(sigterm_as_exit())
         self.seed = checkpoint.seed
         return checkpoint

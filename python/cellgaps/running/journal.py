@@ -1,4 +1,4 @@
-"""Keeps imputed cells beside a checkpoint. The file only grows, so saving costs no more as a run goes on."""
+"""Keeps finished blocks of cells beside a checkpoint. The file only grows, so saving costs no more as a run goes on."""
 
 import io
 import zipfile
@@ -12,18 +12,18 @@ import numpy.typing as npt
 
 from cellgaps.errors import InputError
 
+State: TypeAlias = Mapping[str, npt.NDArray[Any]]
+
 _MAGIC = b"cellgaps imputed cells\n"
 _LENGTH_BYTES = 8
 
-State: TypeAlias = Mapping[str, npt.NDArray[Any]]
-
-
-def journal_path(checkpoint: Path) -> Path:
-    return checkpoint.with_name(checkpoint.name + ".cells")
-
 
 class Journal:
-    """A header that names the run, and then each block as an .npz archive after its length."""
+    """A header that names the run, and then each block as an .npz archive after its length.
+
+    Every block says which run and which cells it belongs to. So even where the drive has no locks, and two runs write
+    at once, no cell can get the values of another.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -32,28 +32,30 @@ class Journal:
                 raise InputError(f"{path} is not part of a cellgaps checkpoint: give another checkpoint path")
 
     def replay(self, run: str) -> Iterator[State]:
-        """Yields the blocks that are whole and belong to `run`, and then removes whatever else the file holds."""
-        self._path.touch()
-        header, size = _MAGIC + run.encode(), self._path.stat().st_size
-        with self._path.open("r+b") as file:
-            if file.read(len(header)) != header:
-                file.seek(0)
-                file.truncate()
+        """Yields the whole blocks of `run` that follow on from the first cell, and removes what comes after them."""
+        header = _MAGIC + run.encode()
+        with self._path.open("a+b") as file:
+            size, end, done = file.tell(), len(header), 0
+            file.seek(0)
+            if file.read(end) != header:
+                file.truncate(0)
                 file.write(header)
-            end = file.tell()
+                return
             while 0 < (length := int.from_bytes(file.read(_LENGTH_BYTES), "little")) <= size - file.tell():
                 try:
                     with np.lib.npyio.NpzFile(io.BytesIO(file.read(length))) as archive:
                         block = dict(archive)
+                    # The blocks of format version 1 have no labels.
+                    start, stop = block.pop("cells") if "cells" in block else (done, done + len(block["lengths"]))
                 except (zipfile.BadZipFile, KeyError, ValueError, NotImplementedError, EOFError):
-                    break  # torn or damaged, as the zip's CRC tells: these cells are done again
-                end = file.tell()
-                yield block
+                    break  # It is torn or damaged, as the zip's CRC tells, so these cells are done again.
+                if str(block.pop("run", run)) == run and start == done:
+                    end, done = file.tell(), stop
+                    yield block
             file.truncate(end)
 
-    def append(self, block: State) -> None:
+    def append(self, run: str, cells: range, block: State) -> None:
         archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **block)
+        np.savez(archive, allow_pickle=False, run=run, cells=[cells.start, cells.stop], **block)
         with self._path.open("ab") as file:
-            file.write(len(archive.getbuffer()).to_bytes(_LENGTH_BYTES, "little"))
-            file.write(archive.getbuffer())
+            file.write(len(archive.getbuffer()).to_bytes(_LENGTH_BYTES, "little") + archive.getbuffer())

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 import anndata
-import h5py
 import numpy as np
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
-from cellgaps.io.storable import append_rows
+from cellgaps.io.kinds import check_replaceable
+from cellgaps.io.stores import append_rows, write_anndata
 from cellgaps.memory import require_memory
 from cellgaps.options import RunOptions, documented
 from cellgaps.running.execution import Execution
@@ -22,7 +22,6 @@ from cellgaps.simulation.sequencer import Counts, Sequencer
 
 BYTES_PER_COUNT = 16
 """A value and its column, in its block and again in the whole."""
-CHUNK = 2**15
 
 
 @documented(Design, RunOptions)
@@ -68,15 +67,13 @@ def simulate_to_file(
     path = check_output(path)
     if path.suffix.lower() != ".h5ad":
         raise InputError(f"cannot write {path}: the name must end in .h5ad")
+    check_replaceable(path, "simulation")
     execution = Execution(**{name: options.pop(name, None) for name in ("seed", "threads", "progress")})
     data, blocks = _start(checked_design(n_cells, n_genes, options), truth, execution)
     with atomic_output(path) as draft:
-        data.write_h5ad(draft)
-        with h5py.File(draft, "r+") as file:
-            for block in blocks:
-                append_rows(file, "X", block.observed, CHUNK)
-                if block.truth is not None:
-                    append_rows(file.require_group("layers"), "truth", block.truth, CHUNK)
+        write_anndata(data, draft)
+        for block in blocks:
+            append_rows(draft, {"X": block.observed} | ({} if block.truth is None else {"layers/truth": block.truth}))
 
 
 def _start(design: Design, truth: bool, execution: Execution) -> tuple[anndata.AnnData, Iterator[Counts]]:

@@ -10,7 +10,7 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.errors import InputError
-from cellgaps.io.atomic import open_output
+from cellgaps.io.files import open_output
 from cellgaps.io.tables.decimals import parse_columns
 from cellgaps.io.tables.text import read_blocks, unpacked
 from cellgaps.memory import MAX_LINE_LENGTH, check_shape, require_memory

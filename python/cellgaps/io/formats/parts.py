@@ -30,12 +30,10 @@ def companion(matrix: Path, words: tuple[str, ...], beginnings: list[str]) -> Pa
     return next((path for path in map(matrix.with_name, names) if path.is_file()), None)
 
 
-def files_of(source: Path) -> list[Path]:
-    """Every file that reading `source` may use."""
-    if source.is_dir():
-        folders = [source, *(path for path in source.iterdir() if path.is_dir())]
-        return [file for folder in folders for matrix in matrices_in(folder) for file in files_of(matrix)]
-    if suffix_of(source) != ".mtx":
-        return [source]
-    found = (companion(source, words, [*prefixes(source), ""]) for words in (GENES, CELLS))
-    return [source, *filter(None, found)]
+def is_part_of(source: Path, path: Path) -> bool:
+    """Whether reading `source`, or the folder that it lies in, uses `path` with it, or would if `path` existed."""
+    if suffix_of(source) != ".mtx" or source.resolve().parent != path.resolve().parent:
+        return False
+    starts = [*prefixes(source), ""]
+    names = {f"{start}{word}{ending}" for start in starts for word in (*GENES, *CELLS) for ending in _ENDINGS}
+    return path.name in names or path.name.removesuffix(".gz") == source.name.removesuffix(".gz")

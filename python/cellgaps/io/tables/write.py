@@ -6,8 +6,10 @@ import polars as pl
 import polars.selectors as cs
 
 from cellgaps.errors import InputError
-from cellgaps.io.atomic import atomic_output, check_output, open_output
-from cellgaps.io.files import FilePath, suffix_of
+from cellgaps.forks import require_polars
+from cellgaps.io.atomic import atomic_output, check_output
+from cellgaps.io.files import FilePath, open_output, suffix_of
+from cellgaps.io.kinds import check_replaceable
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 
@@ -18,13 +20,15 @@ _FORMULA = r"'*[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+-]?(\d+(\.\d+)?)?$"
 
 
-def check_table_output(path: FilePath, *inputs: Path | None) -> Path:
-    """Refuses, before any long work, a destination that `write_table` would refuse."""
+def check_table_output(path: FilePath, *inputs: Path, first_column: str) -> Path:
+    """Refuses, before any long work, a destination that `write_table` would refuse for a table that starts so."""
+    require_polars()
     path = check_output(path, *inputs)
     if suffix_of(path) not in SEPARATORS and path.suffix.lower() != ".parquet":
         raise InputError(
             f"cannot write {path}: a table's name must end in .csv, .tsv, .txt (each also .gz) or .parquet"
         )
+    check_replaceable(path, "table", [first_column])
     return path
 
 
@@ -35,7 +39,7 @@ def write_table(table: pl.DataFrame, path: FilePath) -> None:
     """
     if not isinstance(table, pl.DataFrame):
         raise InputError(f"write_table takes a Polars table, not a {type(table).__name__}: for a matrix, use `write`")
-    path = check_table_output(path)
+    path = check_table_output(path, first_column=next(iter(table.columns), ""))
     with atomic_output(path) as draft:
         if suffix_of(path) == ".parquet":
             table.write_parquet(draft)
