@@ -70,6 +70,23 @@ def test_what_has_no_names_goes_by_position(naming, tmp_path):
         assert cell_values(source, obs, "labels").tolist() == clusters.tolist()
 
 
+def test_a_spoilt_name_among_numbers_is_not_made_up_for_by_position(tmp_path):
+    labels = pd.Series(list("TBBTB"), ["3", "one", "0", "2", "4"], name="label")
+    for source in (labels, saved(labels, tmp_path / "labels.csv")):
+        with pytest.raises(cg.InputError, match=r"lacks 1 of the 5 cells \('1'\)"):
+            cell_values(source, pd.DataFrame(index=list("01234")), "labels")
+
+
+def test_numbers_that_were_saved_as_floats_are_still_names(tmp_path):
+    path = saved(pd.Series(list("TBN"), [2.0, 0.0, 1.0], name="label"), tmp_path / "labels.csv")
+    assert "".join(cell_values(path, pd.DataFrame(index=list("012")), "labels")) == "BNT"
+
+
+def test_rs_row_numbers_are_no_names(tmp_path):
+    path = saved(pd.Series(list("TBBTB"), range(1, 6), name="label"), tmp_path / "labels.csv")
+    assert "".join(cell_values(path, pd.DataFrame(index=list("01234")), "labels")) == "TBBTB"
+
+
 def test_row_numbers_go_by_position_only_while_they_rise():
     obs, left = pd.DataFrame(index=["a", "b", "c"]), pd.Series(["T", "B", "B"], [2, 5, 9])
     assert cell_values(left, obs, "labels").tolist() == ["T", "B", "B"]

@@ -55,6 +55,14 @@ def test_columns_keep_their_kind_and_can_be_chosen(file, data):
         cell_values(path, data.obs, "labels")
 
 
+@pytest.mark.parametrize(
+    "numbers", ["950|1,234.5|12,000", "950|1.234,5|12.000", "950|1 234,5|12 000", "950|1234,5|1,2e4"]
+)
+def test_numbers_may_have_marks_between_thousands(numbers, file, data):
+    rows = "".join(f"{cell};{number}\n" for cell, number in zip("abc", numbers.split("|"), strict=True))
+    assert cell_values(file("cell;depth\n" + rows), data.obs, "covariates").tolist() == [950, 1234.5, 12000]
+
+
 def test_a_spoilt_column_of_numbers_is_reported(file, data, caplog):
     cell_table(file("cell,dose\na,1\nb,about 2\nc,3\n"), data.obs, "covariates")
     assert "'dose' is taken as text, for 'about 2'" in caplog.text

@@ -114,7 +114,7 @@ def _may_be_in_order(names: Names, wanted: Names, found: npt.NDArray[np.intp]) -
     if not are_real(names):
         return True
     if not are_numbers(names):
-        return not are_real(wanted)
+        return not are_real(wanted) and bool((found < 0).all())
     rise = all(int(first) < int(second) for first, second in pairwise(names))
     return are_stand_ins(wanted) or (rise and (not are_real(wanted) or bool((found < 0).all())))
 

@@ -22,7 +22,7 @@ from cellgaps.io.tables.text import Record, fitted, read_records, small_table, t
 
 log = logging.getLogger("cellgaps")
 
-_MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A")
+_MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A", "#DIV/0!", "#VALUE!")
 
 
 def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
@@ -32,15 +32,11 @@ def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
         records = [Record(line, list(row)) for line, row in enumerate([table.columns, *table.rows()])]
     else:
         records = small_table(text_of(path), () if are_numbers(cells) else set(cells))
-    records = [
-        record for record in records if not record.fields[0].startswith("#") or record.fields[0] in cells
-    ] or records
+    records = [r for r in records if r.fields[0] in cells or not r.fields[0].startswith(("#", "sep="))] or records
     keys = fullest_columns((fields for _, fields in records if len(trimmed(fields)) > 1), cells)
-    if keys and (
-        are_real(cells) or cells.isin([fields[keys[0]] for _, fields in records if keys[0] < len(fields)]).all()
-    ):
-        return _by_name(records, keys, cells)
-    return _by_position(records, cells)
+    last = [fields[key] for key in keys[:1] for _, fields in records[-len(cells) :] if key < len(fields)]
+    has_rs_row_numbers = not are_real(cells) and len(keys) == 1 and last == [str(n + 1) for n in range(len(cells))]
+    return _by_name(records, keys, cells) if keys and not has_rs_row_numbers else _by_position(records, cells)
 
 
 def _by_name(records: list[Record], keys: list[int], cells: Names) -> pd.DataFrame:
@@ -78,7 +74,9 @@ def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
             f"it names none of the cells. Its rows begin with {some(firsts)}; the cells are {some(cells)}."
         )
     if n_above not in (0, 1):
-        raise InputError(f"it has {len(records):,} lines for {len(cells):,} cells, and no names to match by")
+        raise InputError(
+            f"it has {len(records):,} lines for {len(cells):,} cells, and no names to match by: remove any title"
+        )
     if width == 1:
         _check_first_line(firsts, is_header=bool(n_above))
     header = records[0].fields if n_above else []
@@ -86,7 +84,8 @@ def _by_position(records: list[Record], cells: Names) -> pd.DataFrame:
     table = _frame(rows, [""] * (width - len(header)) + header, width)
     corner = "-" if not header else header[0] if len(header) == width else ""
     if table.shape[1] > 1 and table.iloc[:, 0].is_unique and (are_names or names_rows(corner)):
-        return _typed(table.iloc[:, 1:].set_axis(as_names(table.iloc[:, 0])))
+        names = table.iloc[:, 0].str.replace(r"^(\d+)\.0+$", r"\1", regex=True)  # numbers that were saved as floats
+        return _typed(table.iloc[:, 1:].set_axis(as_names(names)))
     return _typed(table.set_axis(numbered(len(table))))
 
 
@@ -118,13 +117,21 @@ def _typed(table: pd.DataFrame) -> pd.DataFrame:
         present = texts.dropna()
         if name == "column 1" and table.shape[1] > 1 and present.is_unique and present.str.isdecimal().all():
             continue
-        has_decimal_commas = present.str.contains(r",(?!\d{3}$)").any() and not present.str.contains(r"\.").any()
-        numbers = pd.to_numeric(texts.str.replace(",", ".") if has_decimal_commas else texts, errors="coerce")
+        numbers = pd.to_numeric(_with_decimal_points(texts), errors="coerce")
         is_numeric = np.isfinite(numbers).sum() == len(present) and not any(re.match(r"0\d", text) for text in present)
         if len(present) / 2 < np.isfinite(numbers).sum() < len(present):
             log.warning("the column %r is taken as text, for %s", name, some(texts[~np.isfinite(numbers)].dropna()))
         typed[name] = numbers if is_numeric and numbers.nunique() == present.nunique() else texts
     return pd.DataFrame(typed, index=table.index)
+
+
+def _with_decimal_points(texts: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Takes out the marks between thousands, if the whole column is of numbers that are written in one way."""
+    for thousands, decimal in (", '", "."), (". '", ","):
+        number = rf"[+-]?([1-9]\d{{0,2}}([{thousands}]\d{{3}})+|\d+)([{decimal}]\d+)?([eE][+-]?\d+)?"
+        if texts.dropna().str.fullmatch(number).all():
+            return texts.str.replace(f"[{thousands}]", "", regex=True).str.replace(decimal, ".")
+    return texts
 
 
 def read_gene_list(path: Path, genes: Names) -> list[str]:
