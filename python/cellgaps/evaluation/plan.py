@@ -18,10 +18,11 @@ from cellgaps.metrics.clustering import kmeans_scores
 from cellgaps.metrics.differential import groups_of
 from cellgaps.metrics.embedding import components_of
 from cellgaps.metrics.fidelity import pcc, sse
+from cellgaps.metrics.markers import MarkerZeros
 from cellgaps.metrics.matrices import estimate_of, is_logged
 from cellgaps.metrics.scores import kendall_tau, pos
 from cellgaps.metrics.trajectory import pseudotime
-from cellgaps.metrics.trials import HeldOutMolecules, MarkerZeros, Masking, Shuffling, Trial, can_split, paper_scale
+from cellgaps.metrics.trials import HeldOutMolecules, Masking, Shuffling, Trial, can_split, paper_scale
 
 log = logging.getLogger("cellgaps")
 
