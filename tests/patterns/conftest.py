@@ -7,6 +7,7 @@ import pytest
 
 import cellgaps as cg
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics
+from cellgaps.patterns.evidence import from_weights
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +31,7 @@ def made_up(fit):
             obs=pd.DataFrame(obs, index=[f"c{i}" for i in range(len(cell_mean))]),
             var=pd.DataFrame(var, index=[f"g{i}" for i in range(n_genes)] if genes is None else list(genes)),
         )
-        return replace(
+        built = replace(
             fit,
             gene_mean=gene_mean.astype(np.float32),
             gene_sd=np.ones((n_genes, k), np.float32) if gene_sd is None else gene_sd.astype(np.float32),
@@ -39,6 +40,8 @@ def made_up(fit):
             pattern_names=[f"p{i}" for i in range(k)],
             annotations=annotations,
             diagnostics=Diagnostics(),
+            cell_totals=np.ones(len(cell_mean)),
         )
+        return replace(built, marker_evidence=from_weights(built, np.ones(n_genes, bool)))
 
     return build

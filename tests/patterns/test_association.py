@@ -16,7 +16,7 @@ def study(made_up):
     obs = {
         "donor": [f"d{d}" for d in donor],
         "treatment": np.where(treated, "drug", "none"),
-        "age": 30.0 + 5 * donor,
+        "age": 30.5 + 5 * donor,
         "sex": np.where(donor % 2, "f", "m"),
         "site": pd.Categorical(random.choice(list("abc"), N), list("abcz")),
         "same": "x",
@@ -31,7 +31,7 @@ def row(table, pattern, covariate):
 
 def test_groups_and_numbers_match_scipy(study):
     obs, weights = study.annotations.obs, study.cell_mean.astype(float)
-    table = study.associate(["site", "age", "treatment"])
+    table = study.associate(["site", "age", "treatment"], donor=False)
     anova = stats.f_oneway(*(weights[obs["site"] == site, 0] for site in "abc"))
     assert (row(table, "p0", "site")["f"], row(table, "p0", "site")["p_value"]) == pytest.approx(tuple(anova))
     line = stats.linregress(obs["age"], weights[:, 2])
@@ -48,7 +48,7 @@ def test_covariates_together_give_pillais_trace(study):
     x = study.cell_mean[:, :1].astype(float) - study.cell_mean[:, 0].mean(dtype=float)
     explained = x @ np.linalg.lstsq(x, responses)[0]
     pillai = np.trace(explained.T @ explained @ np.linalg.inv(responses.T @ responses))
-    found = row(study.associate(["age", "treatment"]), "p0", "age + treatment")
+    found = row(study.associate(["age", "treatment"], donor=False), "p0", "age + treatment")
     assert (found["effect"], found["f"]) == pytest.approx((pillai, pillai / (1 - pillai) * (N - 3) / 2))
 
 
@@ -56,7 +56,7 @@ def test_donors_are_the_replicates(study):
     weights = pd.DataFrame(study.cell_mean.astype(float), study.cell_names)
     obs, table = study.annotations.obs, study.associate(["sex", "treatment"], donor="donor")
     by_donor = weights.groupby(obs["donor"]).mean()[2]
-    assert row(study.associate("sex"), "p2", "sex")["p_value"] < 1e-6
+    assert row(study.associate("sex", donor=False), "p2", "sex")["p_value"] < 1e-6
     assert row(table, "p2", "sex")["p_value"] == pytest.approx(stats.ttest_ind(by_donor[::2], by_donor[1::2]).pvalue)
     pairs = weights.groupby([obs["treatment"], obs["donor"]]).mean()[0]
     assert row(table, "p0", "treatment")["p_value"] == pytest.approx(
@@ -67,7 +67,7 @@ def test_donors_are_the_replicates(study):
 
 def test_missing_values_are_left_out_and_tables_are_joined_by_name(study):
     age = study.annotations.obs["age"].mask(np.arange(N) < 10)
-    found = row(study.associate(age[::-1]), "p1", "age")
+    found = row(study.associate(age[::-1], donor=False), "p1", "age")
     assert found["n"] == N - 10
     assert found["effect"] == pytest.approx(np.corrcoef(age[10:], study.cell_mean[10:, 1])[0, 1] ** 2)
 

@@ -1,6 +1,7 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from scipy.signal import lfilter
@@ -10,6 +11,7 @@ from cellgaps.cogaps.diagnostics.mixing import effective_samples, split_r_hat
 from cellgaps.cogaps.diagnostics.modes import similarities, total_weights
 from cellgaps.cogaps.diagnostics.verdict import diagnose
 from cellgaps.cogaps.models.normal import NormalProblem
+from cellgaps.cogaps.settings import FitOptions
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -53,14 +55,45 @@ def test_a_long_run_is_converged(fit, counts):
     assert fit.patterns["found_by"].to_list() == [2, 2, 2]
 
 
-@pytest.mark.parametrize(("fall", "converged", "words"), [(20, True, "too little to matter"), (2000, False, "falling")])
-def test_a_clear_drift_counts_only_if_it_is_large(fit, counts, fall, converged, words):
+@pytest.mark.parametrize(("fall", "words"), [(20, "about 1 effective samples"), (2000, "still falling")])
+def test_a_creeping_chain_is_not_converged(fit, counts, fall, words):
     falling = fit.trace.with_columns(chi_square=1e5 - np.linspace(0, 2 * fall, len(fit.trace)))
     chain = replace(fit, trace=falling)
     found = diagnose(chain, [chain], NormalProblem(counts.X))
     assert found.r_hat > 2
-    assert found.converged is converged
+    assert found.converged is False
     assert words in found.verdict
+    assert all(sentence.endswith("provisional.") for sentence in found.trust())
+
+
+def test_a_version_1_verdict_on_too_few_samples_is_revised(fit):
+    data = fit.to_anndata()
+    del data.uns["cogaps"]["model"]
+    data.uns["cogaps"]["diagnostics"] |= {"effective_samples": 4.0, "verdict": "Converged: the fit was steady."}
+    found = cg.Factorization.from_anndata(data).diagnostics
+    assert found.converged is False
+    assert found.verdict.startswith("Not converged: the means and SDs rest on about 4 effective samples")
+
+
+@dataclass(frozen=True)
+class Hasty(FitOptions):
+    usual_iterations: int = 60
+
+
+def test_by_default_a_fit_runs_on_and_its_checkpoint_keeps_both_rounds(counts, monkeypatch, tmp_path):
+    monkeypatch.setattr("cellgaps.jobs.factorize.FitOptions", Hasty)
+    monkeypatch.setattr("cellgaps.patterns.fitting.MOST_ITERATIONS", 5000)
+    first, again = (cg.factorize(counts, 3, sampler="blocks", seed=0, checkpoint=tmp_path / "run") for _ in range(2))
+    assert (first.settings.n_iterations, first.diagnostics.converged) == (5000, True)
+    np.testing.assert_array_equal(first.gene_mean, again.gene_mean)
+
+
+def test_each_pattern_is_judged_by_how_many_chains_found_it(fit):
+    patterns = pl.DataFrame({"found_by": [4, 3, 2, 4], "empty": [False, False, False, True]})
+    found = replace(fit.diagnostics, patterns=patterns, chains=pl.DataFrame({"seed": range(4)})).judged()
+    assert [sentence.partition(":")[0] for sentence in found.trust()] == ["Reproduced", "Likely", "Doubtful", "Empty"]
+    assert "at most half of them found: 3. Empty patterns: 4." in found.verdict
+    assert not found.is_sound
 
 
 def test_small_settled_runs_raise_no_false_alarm(fit, counts):

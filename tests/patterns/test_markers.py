@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,9 +35,9 @@ def test_markers_by_hand(made_up):
     assert first["gene"].to_list() == ["g0", "g5", "g1", "g2", "g3", "g4"]
     assert first["score"].to_list() == [0, 0, pytest.approx(1 / 3), 1, pytest.approx(np.sqrt(2)), None]
     # g1 is third in both patterns: `all` gives it to the first, and `cut` to both.
-    assert by_pattern(fit.markers()) == {"p0": ["g0", "g5", "g1"], "p1": ["g3", "g2"]}
+    assert by_pattern(fit.markers("all")) == {"p0": ["g0", "g5", "g1"], "p1": ["g3", "g2"]}
     assert by_pattern(fit.markers("cut")) == {"p0": ["g0", "g5", "g1"], "p1": ["g3", "g2", "g1"]}
-    assert by_pattern(fit.markers(n=1)) == {"p0": ["g0"], "p1": ["g3"]}
+    assert by_pattern(fit.markers("all", n=1)) == {"p0": ["g0"], "p1": ["g3"]}
 
 
 def test_cells_are_marked_as_genes_are(made_up):
@@ -53,13 +55,21 @@ def test_targets(made_up):
     assert found.select("pattern", "gene", "score").rows() == [("both", "g2", 0), ("first", "g0", 0)]
 
 
-def test_top_genes_are_heavy_and_particular(made_up):
-    housekeeping, strong, faint = [10, 10, 10], [6, 0, 0], [0.1, 0, 0]
-    assert by_pattern(made_up(np.array([housekeeping, strong, faint])).top_genes(2)) == {
-        "p0": ["g1", "g0"],
-        "p1": ["g0"],
-        "p2": ["g0"],
-    }
+def test_without_data_top_genes_are_sure_and_particular(made_up):
+    weights = np.array([[10, 10, 10], [6, 0, 0], [0.1, 0, 0], [0, 6, 6]])
+    fit = replace(made_up(weights, np.eye(3), gene_sd=np.full((4, 3), 0.05)), marker_evidence=None)
+    assert by_pattern(fit.top_genes(1)) == {"p0": ["g1"], "p1": ["g3"], "p2": ["g3"]}
+    assert by_pattern(fit.markers()) == {"p0": ["g1"], "p1": ["g3"], "p2": ["g3"]}
+
+
+@pytest.mark.parametrize("columns", [["gene_symbols"], ["gene_type", "feature_name"], ["anything"]])
+def test_symbols_stand_beside_identifiers(made_up, columns):
+    var = dict.fromkeys(columns[:-1], "protein_coding") | {columns[-1]: ["CD3E", "MS4A1", None, "NKG7", "LYZ", "LYZ"]}
+    fit = made_up(WEIGHTS, genes=[f"ENSG{number:011}.2" for number in range(6)], var=var)
+    for table in (fit.top_genes(), fit.markers("all")):
+        symbols = dict(zip(table["gene"], table["symbol"], strict=True))
+        assert (symbols["ENSG00000000001.2"], symbols["ENSG00000000002.2"]) == ("MS4A1", "ENSG00000000002.2")
+    assert "symbol" not in made_up(WEIGHTS, genes=list("ABCDEF"), var={"gene_ids": fit.gene_names}).top_genes().columns
 
 
 @pytest.mark.parametrize("k", [1, 4])
@@ -69,7 +79,8 @@ def test_the_order_of_genes_changes_nothing_even_with_ties(made_up, k):
     fit = made_up(weights)
     shuffled = made_up(weights[order], genes=fit.gene_names[order])
     for ask in (
-        lambda f: f.markers(),
+        lambda f: f.markers(q_value=0.9),
+        lambda f: f.markers("all"),
         lambda f: f.markers("cut"),
         lambda f: f.marker_scores(),
         lambda f: f.top_genes(),
@@ -89,6 +100,8 @@ def test_z_scores(made_up):
         {"threshold": "some"},
         {"axis": 1},
         {"n": 0},
+        {"q_value": 2},
+        {"threshold": "all", "q_value": 0.1},
         {"targets": [1, 0, 0]},
         *({"targets": {"a": bad}} for bad in ([1, 0], [2, 0, 0], [0, 0, 0], [np.nan, 1, 0], "abc")),
     ],

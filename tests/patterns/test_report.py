@@ -58,8 +58,8 @@ def test_a_full_report_keeps_names_as_text(fit, counts, tmp_path):
     assert all(link.startswith(("#", "data:image/")) for link in page.links)
     assert {ODD, "<i>set", "Because.", fit.diagnostics.verdict} <= set(page.texts)
     drawn = page.drawn_texts()
-    assert len(drawn) == 8
-    assert {ODD, "line break", "(missing)"} <= set(drawn[0])
+    assert len(drawn) == 7
+    assert {ODD, "line break", "(missing)"} <= set(drawn[1])
 
 
 @pytest.mark.parametrize("k", [1, 2])
@@ -104,7 +104,7 @@ def test_each_point_has_its_own_cells_weight(fit):
 
 def test_heat_maps_show_the_named_genes(fit, counts):
     axes = cg.plot.marker_heatmap(fit, counts, n=2).axes[0]
-    genes = fit.markers(n=2)["gene"].to_list()
+    genes = fit.top_genes(2)["gene"].to_list()
     assert labels(axes.yaxis) == genes
     values = fit.transform.apply(counts.X)[:, counts.var_names.get_indexer(genes)].toarray()
     np.testing.assert_allclose(np.sort(axes.images[0].get_array()), np.sort((values / values.max(axis=0)).T), rtol=1e-5)

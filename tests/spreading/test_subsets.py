@@ -44,7 +44,7 @@ def test_subsets_recover_the_patterns_of_a_whole_fit(fit, whole):
     assert fit.chi_square < 1.05 * whole.chi_square
     assert fit.patterns["support"].to_list() == [1, 1, 1]
     assert fit.patterns["stability"].min() > 0.9
-    assert "agree on 3 of the 3" in fit.diagnostics.verdict
+    assert "Each of the 3 subsets found the same patterns" in fit.diagnostics.verdict
 
 
 def test_both_factors_their_sds_and_chi_square_are_real(fit, whole, planted):
@@ -83,7 +83,7 @@ def test_the_report_tells_of_the_subsets(counts, tmp_path):
     cg.factorize(counts, 2, n_subsets=2, **BRIEF).save(tmp_path / "fit.h5ad")
     assert main(["report", str(tmp_path / "fit.h5ad"), "-o", str(tmp_path / "fit.html")]) == 0
     page = (tmp_path / "fit.html").read_text()
-    assert "support" in page
+    assert "subsets found it" in page
     assert "Not converged: 6 of the subsets" in page
 
 

@@ -8,14 +8,23 @@ from cellgaps.cli.arguments import given
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("fit", type=Path, help="a result of factorize, or a folder that R CoGAPS's toCSV wrote")
-    add("-o", "--output", type=Path, required=True, help="the .html file to write")
-    add("--gene-sets", type=Path, metavar="GMT", help="test these gene sets in each pattern")
-    add("--method", choices=("z", "ranked", "markers"), help="how to test them; default: z")
-    add("--groups", metavar="COLUMN", help="compare these groups of cells: a column of obs, a table, or FILE:COLUMN")
-    add("--basis", metavar="KEY", help="the embedding in obsm to draw on; default: UMAP, t-SNE or PCA, if there is one")
-    add("--data", type=Path, metavar="FILE", help="the data that were fitted, for observed values and residuals")
-    add("--layer", help="the layer of --data that was fitted")
+    add("fit", type=Path, help="A result of factorize, or a folder that R CoGAPS's toCSV wrote.")
+    add("-o", "--output", type=Path, required=True, help="The .html file to write.")
+    add("--gene-sets", type=Path, metavar="GMT", help="Test these gene sets in each pattern.")
+    add(
+        "--method",
+        choices=("specific", "z", "ranked", "markers"),
+        help="How to test them. The default is specific. The others are R CoGAPS's, and are not calibrated.",
+    )
+    add(
+        "--groups",
+        action="append",
+        metavar="COLUMN",
+        help="Compare these groups of cells: a column of obs, a table, or FILE:COLUMN. It may be repeated.",
+    )
+    add("--basis", metavar="KEY", help="The embedding in obsm. By default UMAP, t-SNE, PCA or a map of the weights.")
+    add("--data", type=Path, metavar="FILE", help="The data that were fitted, for observed values and residuals.")
+    add("--layer", help="The layer of --data that was fitted.")
 
 
 def run(arguments: argparse.Namespace) -> None:

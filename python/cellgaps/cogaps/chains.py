@@ -44,6 +44,7 @@ class Runner:
         self._execution = execution
         self._checkpoint = execution.resume(job, options, lambda: problem.fingerprints() | data)
         self.seed = execution.seed
+        self.prefix = ""  # This sets the names of a second round of chains apart from those of the first.
         self._kept: dict[str, Arrays] = {}  # Each chain has its "state" while it runs, and then its result.
         self._running: tuple[str, _native.Chain] | None = None
         for key, array in self._checkpoint.state.items():
@@ -55,6 +56,7 @@ class Runner:
 
     def run(self, chains: Iterable[Chain], label: str, n_iterations: int, size: int, summary: _Summary[T]) -> list[T]:
         """The `summary` of every `size` chains' results, in order. `n_iterations` is the sum over all, for the bar."""
+        chains = (chain._replace(name=self.prefix + chain.name) for chain in chains)
         latest, summaries = list[Posterior](), []
 
         def receive(fit: Posterior) -> None:

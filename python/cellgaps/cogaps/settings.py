@@ -9,6 +9,7 @@ from cellgaps.options import CHECKED_LATER, Kind, Options, choice, number, optio
 
 MAX_PATTERNS = 1000
 MAX_SUBSETS = 1000
+USUAL_ITERATIONS, MOST_ITERATIONS = 5000, 20_000
 
 Axis: TypeAlias = Literal["genes", "cells"]
 Sampler: TypeAlias = Literal["blocks", "queue"]
@@ -123,10 +124,11 @@ class SweepOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class FitOptions(ModelOptions):
-    n_iterations: int = option(
-        5000,
+    n_iterations: int | None = option(
+        None,
         _ITERATIONS,
-        "Sweeps in each of the two phases, equilibration and sampling.",
+        f"Sweeps in each of the two phases, equilibration and sampling. By default {USUAL_ITERATIONS:,}, and a fit that"
+        f" has not converged by then is run again with {MOST_ITERATIONS:,}.",
         flags=("-n", "--n-iterations"),
     )
     n_chains: int = option(
@@ -154,10 +156,12 @@ class FitOptions(ModelOptions):
     sample_weights: Any = option(
         None, CHECKED_LATER, "A dict that gives groups of `sample_by` another weight than 1.", flags=()
     )
+    usual_iterations: int = USUAL_ITERATIONS
+    """What is tried first if `n_iterations` is not given. Projection needs fewer."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        whole_number("n_snapshots", self.n_snapshots, 0, self.n_iterations)
+        whole_number("n_snapshots", self.n_snapshots, 0, self.n_iterations or self.usual_iterations)
         if self.snapshot_phase != "sampling" and not self.n_snapshots:
             raise InputError(f"snapshot_phase={self.snapshot_phase!r} needs n_snapshots")
         if self.fixed_genes is not None and self.fixed_cells is not None:
@@ -178,7 +182,7 @@ class FitOptions(ModelOptions):
     def settings(self, n_patterns: object) -> Settings:
         count, phase = self.n_snapshots, self.snapshot_phase
         snapshots = count * (phase != "sampling"), count * (phase != "equilibration")
-        return self._settings(n_patterns, self.n_iterations, snapshots)
+        return self._settings(n_patterns, self.n_iterations or self.usual_iterations, snapshots)
 
     def sweep(self, n_patterns: object, **asked: Any) -> SweepOptions | None:
         """The sweep that n_patterns="auto" asks for. This refuses now what the fit would refuse only after it."""

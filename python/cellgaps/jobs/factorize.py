@@ -25,7 +25,7 @@ def factorize(
     data: Data,
     n_patterns: int | Literal["auto"] | None = None,
     *,
-    n_iterations: int = FitOptions.n_iterations,
+    n_iterations: int | None = None,
     n_chains: int = FitOptions.n_chains,
     candidates: Iterable[int] | None = None,
     sweep_iterations: int | None = None,

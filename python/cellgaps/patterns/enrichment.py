@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -16,33 +16,34 @@ from cellgaps.io.side import labels
 from cellgaps.memory import require_memory
 from cellgaps.options import MAX_SEED, one_of, resolve_threads, whole_number
 from cellgaps.patterns.fit import Fit
-from cellgaps.patterns.markers import Ranking, Threshold
+from cellgaps.patterns.like_genes import LikeGenes
+from cellgaps.patterns.markers import Distances, Ranking, Threshold
 from cellgaps.patterns.naming import mismatch_advice, n_shared, namings
 from cellgaps.patterns.permutation import RankedGenes, Statistic, Tested, enrichment_score, mean_value, running_sums
-from cellgaps.patterns.weights import alphabetical_order, table_of, z_scores
+from cellgaps.patterns.weights import alphabetical_order, pattern_vector, table_of, z_scores
 
 log = logging.getLogger("cellgaps")
 
-Method: TypeAlias = Literal["z", "ranked", "markers"]
+Method: TypeAlias = Literal["specific", "z", "ranked", "markers"]
 
 DEFAULT_PERMUTATIONS = 10_000
 MIN_MATCHED_SHARE = 0.05
 
 
 class _Matched(NamedTuple):
-    """The fit's genes in alphabetical order, so that their order in the data can change nothing."""
+    """The fit's genes that have counts, in alphabetical order, so that their order in the data can change nothing."""
 
     rows: np.ndarray
     """Where each lies in the fit."""
     names: np.ndarray
     sets: dict[str, np.ndarray]
-    """Positions among `rows`."""
+    """Each set's positions among `rows`."""
 
 
 def enrich(
     fit: Fit,
     gene_sets: labels.GeneSets,
-    method: Method = "z",
+    method: Method = "specific",
     *,
     min_size: int = 2,
     max_size: int | None = None,
@@ -52,31 +53,39 @@ def enrich(
     seed: int = 0,
     threads: int | None = None,
 ) -> pl.DataFrame:
-    """Tests each gene set in each pattern, one-sidedly, against the other fitted genes.
+    """Finds the gene sets that are particular to each pattern. Genes without counts are left out of every method.
 
     Args:
         gene_sets: A GMT file, or a dict from names to lists of genes.
-        method: "z" is CoGAPS's permutation test of the set's mean Z-score. "ranked" is GSEA's positive score on the
-            gene weights. "markers" is the hypergeometric test of the overlap with `markers()`.
+        method: "specific" asks whether a set lies higher in the pattern's ranking of markers than random genes of like
+            expression do. The others are R CoGAPS's statistics, which are not calibrated, since they favour any set of
+            abundant genes: "z" is the set's mean Z-score, "ranked" is GSEA's positive score on the gene weights, and
+            "markers" is the hypergeometric test of the overlap with `markers(threshold)`.
         min_size, max_size: Test the sets that have this many of the fitted genes.
         threshold: For "markers": "all" (the default) or "cut".
-        n_permutations: For the other methods: the most random sets to draw, by default 10,000.
+        n_permutations: The most random sets to draw, by default 10,000 for "z" and "ranked". "specific" computes its
+            null, and draws random sets only if this is given.
         gene_key: The column of var that names genes as the sets do. By default, whichever matches best.
 
     Returns:
         By pattern, best first: `pattern`, `gene_set`, `listed` (its genes), `size` (those that were fitted), `score`,
-        `fold` (the score over a random set's; GSEA's NES), `p_value`, `q_value` (Benjamini-Hochberg, within the
-        pattern) and `genes` (the members above the mean Z, the leading edge, or the markers in the set).
+        `fold` (the score over a random set's), `p_value`, `q_value` (Benjamini-Hochberg, within the pattern), `genes`
+        (the members that make the score, best first) and `method`.
     """
-    one_of("method", method, ("z", "ranked", "markers"))
+    one_of("method", method, get_args(Method))
     if (n_permutations if method == "markers" else threshold) is not None:
         raise InputError("threshold is for method='markers', and n_permutations for the other methods")
     seed, threads = whole_number("seed", seed, 0, MAX_SEED), resolve_threads(threads)
     listed = labels.gene_sets(gene_sets)
     matched = _match(fit, listed, gene_key, min_size, max_size)
     sets = list(matched.sets.values())
-    if method == "markers":
-        tested, drivers = _test_markers(fit, matched, one_of("threshold", threshold or "all", ("all", "cut")))
+    if method == "specific":
+        evidence = Ranking(fit).evidence
+        like = LikeGenes(evidence.score[matched.rows] * fit.gene_mean.any(axis=0), evidence.expression[matched.rows])
+        count = None if n_permutations is None else _checked_permutations(n_permutations, sets)
+        tested, drivers = like.test(sets, count, seed), like.leading_genes(sets)
+    elif method == "markers":
+        tested, drivers = _test_markers(fit, matched, threshold or "all")
     else:
         ranked = RankedGenes((fit.gene_mean if method == "ranked" else z_scores(fit))[matched.rows])
         statistic: Statistic = enrichment_score if method == "ranked" else mean_value
@@ -96,7 +105,8 @@ def enrich(
     }
     order = np.lexsort((-columns["fold"], columns["p_value"], of_pattern))
     genes = pl.Series("genes", [matched.names[drivers[row]].tolist() for row in order], pl.List(pl.String))
-    return pl.DataFrame([*table_of(columns, order), genes])
+    label = method if method == "specific" else f"{method} (R's statistic, not calibrated)"
+    return pl.DataFrame([*table_of(columns, order), genes, pl.Series("method", [label] * len(order))])
 
 
 def membership(
@@ -108,16 +118,14 @@ def membership(
     gene_key: str | None = None,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Whether each gene of one set behaves like the set: CoGAPS's gene membership statistic.
+    """Whether each gene of one set behaves like the set: R CoGAPS's membership statistic, which is not calibrated.
 
     Each pattern counts by -log p of the set's "z" test in it, times its `pattern_weights`. A gene's `score` is the
     mean, so weighted, of each pattern's share of its Z-scores. Its `p_value` is the share of the genes outside the
     set that score as well, and `q_value` corrects that over the set.
     """
-    emphasis = np.ones(fit.n_patterns) if pattern_weights is None else np.asarray(pattern_weights)
-    is_numbers = emphasis.shape == (fit.n_patterns,) and emphasis.dtype.kind in "biuf"
-    if not (is_numbers and emphasis.min() >= 0 and 0 < emphasis.max() < np.inf):
-        raise InputError(f"pattern_weights must be {fit.n_patterns} numbers, not negative and not all zero")
+    given = np.ones(fit.n_patterns) if pattern_weights is None else pattern_weights
+    emphasis = pattern_vector(fit, given, "pattern_weights", 1e12)
     matched = _match(fit, labels.gene_sets({"genes": genes}), gene_key, 2, None)
     members, z = matched.sets["genes"], z_scores(fit)[matched.rows]
     count, seed = _checked_permutations(n_permutations, [members]), whole_number("seed", seed, 0, MAX_SEED)
@@ -145,11 +153,12 @@ def _match(
         raise InputError(f"only {found}. {mismatch_advice(names, wanted)}")
 
     rows = alphabetical_order(fit.gene_names)
-    positions = defaultdict(list)  # several identifiers may share a symbol
+    rows = rows[~fit.empty_genes[rows]]
+    positions = defaultdict(list)  # Several identifiers may share a symbol.
     for position, name in enumerate(names[rows]):
         positions[name].append(position)
     sets = {name: [at for gene in listed[name] for at in positions.get(gene, ())] for name in sorted(listed)}
-    max_size = min(max_size, len(names) - 1)
+    max_size = min(max_size, len(rows) - 1)
     sized = {name: np.sort(members) for name, members in sets.items() if min_size <= len(members) <= max_size}
     if not sized:
         raise InputError(f"no gene set has from {min_size:,} to {max_size:,} of the fitted genes: {found}")
@@ -164,7 +173,7 @@ def _checked_permutations(asked: int | None, sets: list[np.ndarray]) -> int:
 
 
 def _test_markers(fit: Fit, matched: _Matched, threshold: Threshold) -> tuple[Tested, list[np.ndarray]]:
-    ranking = Ranking(fit)
+    ranking = Distances(fit)
     is_marker = np.zeros(fit.gene_mean.shape, np.bool_)
     for pattern, rows in enumerate(ranking.markers(threshold)):
         is_marker[rows, pattern] = True

@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import anndata
+import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics
 from cellgaps.cogaps.models import MODELS
-from cellgaps.cogaps.posterior import Posterior
+from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.cogaps.settings import Settings
 from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.names import Names
 from cellgaps.patterns.choice import PatternChoice
+from cellgaps.patterns.evidence import MarkerEvidence
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,28 @@ class Fit(Posterior):
     """The first pass, if the patterns are a consensus of subsets. `trace` is then the sum over the last pass."""
     given: InputSummary | None = None
     """The size and the total of the input. A result of R CoGAPS has none."""
+    marker_evidence: MarkerEvidence | None = None
+    """What the data said of each gene in each pattern. Without it, markers rest on the weights and their SDs."""
+    cell_totals: Floats | None = None
+    """Each cell's sum over the fitted genes, as they were given."""
+
+    @property
+    def empty_genes(self) -> np.ndarray:
+        """A mask of the genes without counts, whose weights are only the prior's. They mark nothing."""
+        if self.marker_evidence is None:
+            return self._looks_empty(self.gene_mean, self.gene_sd)
+        return np.asarray(self.marker_evidence.expression == 0)
+
+    @property
+    def empty_cells(self) -> np.ndarray:
+        """A mask of the cells without counts in the fitted genes. They mark nothing, and enter no test."""
+        return self._looks_empty(self.cell_mean, self.cell_sd) if self.cell_totals is None else self.cell_totals == 0
+
+    def _looks_empty(self, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """Format version 1 has no record of counts, so slight weights within their noise tell. R's results keep all."""
+        totals = mean.sum(axis=1)
+        is_slight = (2 * mean <= sd).all(axis=1) & (totals <= 0.05 * np.quantile(totals, 0.99))
+        return np.asarray(is_slight & (self.given is not None))
 
     @property
     def misfit_name(self) -> str:
@@ -57,12 +81,15 @@ class Fit(Posterior):
     @property
     def patterns(self) -> pl.DataFrame:
         """For each pattern: its `share` of the fitted matrix, its `stability` (mean similarity to its partners in the
-        other chains), how many chains it was `found_by`, and whether it is `empty`.
+        other chains), how many chains it was `found_by`, whether it is `empty`, and in words how far to `trust` it.
 
         In a consensus, `stability` is the mean correlation between the subsets' versions of a pattern, and in place of
         `found_by`, `support` is the share of the subsets that gave one.
         """
-        return pl.DataFrame([pl.Series("pattern", self.pattern_names), *self.diagnostics.patterns])
+        trust = self.diagnostics.trust() or ["Unknown: the result has no diagnostics."] * self.n_patterns
+        return pl.DataFrame(
+            [pl.Series("pattern", self.pattern_names), *self.diagnostics.patterns, pl.Series("trust", trust)]
+        )
 
     @property
     def n_patterns(self) -> int:

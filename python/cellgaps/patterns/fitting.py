@@ -1,23 +1,28 @@
 """Runs the chains of a factorization, and makes the record of the best. `factorize` and projection both start here."""
 
+import logging
 from dataclasses import asdict, replace
 
 import numpy as np
 
 from cellgaps.cogaps.chains import Chain, Runner, require_room_for_results
 from cellgaps.cogaps.diagnostics.modes import best_of, heaviest_first
-from cellgaps.cogaps.diagnostics.verdict import diagnose
+from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
 from cellgaps.cogaps.problem import Problem, read_fixed
-from cellgaps.cogaps.settings import FitOptions, Settings
+from cellgaps.cogaps.settings import MOST_ITERATIONS, FitOptions, Settings
+from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.subsets.passes import fit_in_parts, fit_in_subsets
-from cellgaps.cogaps.subsets.split import Split, check_split
+from cellgaps.cogaps.subsets.split import Split, check_split, has_data
 from cellgaps.data.expression import Expression
 from cellgaps.errors import InputError
+from cellgaps.patterns.evidence import from_data, from_weights
 from cellgaps.patterns.fit import AnyFit, InputSummary
 from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.execution import Execution
+
+log = logging.getLogger("cellgaps")
 
 
 def fit_patterns(
@@ -42,12 +47,15 @@ def fit_patterns(
     agreed = asdict(settings) | {"n_chains": n_chains, "n_subsets": split and split.n_subsets}
     agreed |= {"split": split.side, "sample_weights": list(split.weights)} if split else {}
     runner = Runner(execution, problem, "factorize", agreed, **{"subsets": fingerprint(*split.groups)} if split else {})
-    if split and problem.is_free:
-        posterior, diagnostics, subsets = fit_in_subsets(problem, settings, split, n_chains, runner)
-    else:
-        chains = _run_chains(problem, settings, split, n_chains, runner)
-        posterior = best_of(chains)
-        diagnostics, subsets = diagnose(posterior, chains, problem), None
+    posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
+    if options.n_iterations is None and not diagnostics.converged:
+        log.info("%d iterations did not converge: running %d", settings.n_iterations, MOST_ITERATIONS)
+        settings, runner.prefix = replace(settings, n_iterations=MOST_ITERATIONS), "longer_"
+        posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
+    if options.uncertainty is None:
+        evidence = from_data(posterior, expression, chosen)
+    else:  # Entries that the user distrusts must not count, and the SDs have taken that into account.
+        evidence = from_weights(posterior, has_data(problem, "genes"))
     return kind(
         **vars(replace(posterior, seed=runner.seed)),  # This is the seed that repeats the whole call.
         diagnostics=diagnostics,
@@ -57,16 +65,21 @@ def fit_patterns(
         settings=settings,
         transform=transform,
         source=expression.source,
+        marker_evidence=evidence,
+        cell_totals=(expression.matrix @ chosen).astype(np.float32),
         given=InputSummary(len(chosen), problem.matrix.shape, float(problem.matrix.data.sum(dtype=np.float64))),
     )
 
 
-def _run_chains(
+def _sample(
     problem: Problem, settings: Settings, split: Split | None, n_chains: int, runner: Runner
-) -> list[Posterior]:
-    """Chain i has the seed `runner.seed + i`. With a `split`, the other side is fixed."""
+) -> tuple[Posterior, Diagnostics, Subsets | None]:
+    if split and problem.is_free:
+        return fit_in_subsets(problem, settings, split, n_chains, runner)
     chains = [Chain(f"chain_{index}", problem, settings, runner.seed + index) for index in range(n_chains)]
-    if split:
-        return [fit_in_parts(chain, split.side, split.n_subsets, runner)[0] for chain in chains]
-    [fits] = runner.run(chains, "factorize", n_chains * settings.n_iterations, n_chains, list)
-    return list(map(heaviest_first, fits)) if problem.is_free else fits
+    if split:  # With a fixed factor, the subsets only divide the work.
+        fits = [fit_in_parts(chain, split.side, split.n_subsets, runner)[0] for chain in chains]
+    else:
+        [fits] = runner.run(chains, "factorize", n_chains * settings.n_iterations, n_chains, list)
+    fits = list(map(heaviest_first, fits)) if problem.is_free else fits
+    return (best := best_of(fits)), diagnose(best, fits, problem), None

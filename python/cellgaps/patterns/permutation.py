@@ -74,14 +74,14 @@ class RankedGenes:
             indices = by_size[size]
             scores = statistic(*self.of([sets[index] for index in indices]))
             null = _null(statistic, self.values, draws[:_FIRST_ROUND, :size])
-            p_values = np.column_stack([_p_values(*pair) for pair in zip(scores.T, null.T, strict=True)])
+            p_values = np.column_stack([tail_p_values(*pair) for pair in zip(scores.T, null.T, strict=True)])
             unsure = p_values * len(null) < _ENOUGH_EXCEEDING
             patterns = np.flatnonzero(unsure.any(axis=0))
             if len(patterns) and n_permutations > _FIRST_ROUND:
                 more = _null(statistic, self.values.take(patterns, axis=1), draws[_FIRST_ROUND:, :size])
                 for pattern, column in zip(patterns, np.vstack([null[:, patterns], more]).T, strict=True):
                     rows = unsure[:, pattern]
-                    p_values[rows, pattern] = _p_values(scores[rows, pattern], column)
+                    p_values[rows, pattern] = tail_p_values(scores[rows, pattern], column)
             found.score[indices], found.expected[indices], found.p_value[indices] = scores, null.mean(axis=0), p_values
 
         with ThreadPoolExecutor(threads) as pool:
@@ -98,7 +98,7 @@ def _null(statistic: Statistic, ranked_values: np.ndarray, draws: np.ndarray) ->
     )
 
 
-def _p_values(scores: np.ndarray, null: np.ndarray) -> np.ndarray:
+def tail_p_values(scores: np.ndarray, null: np.ndarray) -> np.ndarray:
     """Past the best random set, the null's tail is continued as an exponential.
 
     Without that, p could not fall below 1 / permutations, and no lone set of a large collection would survive the

@@ -40,7 +40,9 @@ def project(
     projected = _refit(fit, expression, options, transform=transform, mask_var=shared, fixed_genes=fit.gene_mean[rows])
     by_pattern = pl.DataFrame([*projected.diagnostics.patterns, pl.Series("coverage", coverage)])
     diagnostics = replace(projected.diagnostics, patterns=by_pattern)
-    return replace(projected, gene_sd=fit.gene_sd[rows], top_share=fit.top_share[rows], diagnostics=diagnostics)
+    known: dict[str, Any] = {"gene_sd": fit.gene_sd[rows], "top_share": fit.top_share[rows]}
+    known["marker_evidence"] = fit.marker_evidence and fit.marker_evidence.take(rows)
+    return replace(projected, **known, diagnostics=diagnostics)
 
 
 def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) -> AnyFit:
@@ -57,7 +59,7 @@ def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) 
 
 
 def _refit(fit: AnyFit, expression: Expression, options: dict[str, Any], **held: Any) -> AnyFit:
-    defaults: dict[str, Any] = {"n_iterations": DEFAULT_ITERATIONS}
+    defaults: dict[str, Any] = {"usual_iterations": DEFAULT_ITERATIONS}
     if np.isfinite(fit.settings.alpha).all():  # a result from R does not record its prior
         defaults |= {"alpha": fit.settings.alpha, "max_mass": fit.settings.max_mass}
     running = RunOptions.among(options)
@@ -72,8 +74,8 @@ def _rows_in_fit(fit: Fit, expression: Expression, gene_key: str | None) -> np.n
     """For each gene of `expression`, its row in the fit, or -1."""
     pairs = product(namings(fit.annotations.var).items(), namings(expression.annotations.var, gene_key).items())
     (our_column, ours), (their_column, theirs) = max(pairs, key=lambda pair: n_shared(pair[0][1], pair[1][1]))
-    was_masked_array = not are_real(theirs) and are_real(ours) and ours.isin(theirs).all()
-    if not (are_real(ours) and are_real(theirs)) and not was_masked_array:
+    is_part = are_real(ours) != are_real(theirs) and (ours.isin(theirs).all() or theirs.isin(ours).all())
+    if not (are_real(ours) and are_real(theirs)) and not is_part:
         return np.argsort(positions(None, len(theirs), ours, "the new data", "gene"))
     rows = pd.Series(np.arange(len(ours)), ours)[_is_unique(ours)].reindex(theirs, fill_value=-1).to_numpy()
     rows = np.where(_is_unique(theirs), rows, -1)

@@ -44,6 +44,14 @@ def pattern_numbers(fit: Fit, names: str | Sequence[str] | None) -> list[int]:
     return [fit.pattern_names.index(str(name)) for name in wanted]
 
 
+def pattern_vector(fit: Fit, values: object, what: str, largest: float) -> np.ndarray:
+    vector = np.asarray(values)
+    is_numbers = vector.shape == (fit.n_patterns,) and vector.dtype.kind in "biuf"
+    if not (is_numbers and vector.min() >= 0 and 0 < vector.max() <= largest):
+        raise InputError(f"{what} must be {fit.n_patterns} numbers from 0 to {largest:g}, not all zero")
+    return vector.astype(np.float64)
+
+
 def alphabetical_order(names: Names) -> np.ndarray:
     return np.argsort(names.to_numpy(str))
 

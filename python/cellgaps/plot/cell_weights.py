@@ -7,9 +7,10 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from cellgaps.data.names import some
+from cellgaps.data.names import in_order_of, some
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
+from cellgaps.patterns.embedding import embedding_of
 from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.weights import pattern_numbers
 from cellgaps.plot.base import colors, panels, plot
@@ -44,13 +45,14 @@ def pattern_weights(fit: Fit, groups: CellValues, *, patterns: str | Sequence[st
 
 @plot
 def pattern_embedding(
-    fit: Fit, basis: "str | npt.ArrayLike" = "umap", *, patterns: str | Sequence[str] | None = None
+    fit: Fit, basis: "str | npt.ArrayLike | None" = None, *, patterns: str | Sequence[str] | None = None
 ) -> "Figure":
     """The cell weights on an embedding: a key of obsm (with or without "X_"), or cells x 2 coordinates.
 
-    Of more than 50,000 cells, an even sample is drawn.
+    By default it is UMAP, t-SNE or PCA, or else a t-SNE of the weights themselves. Of more than 50,000 cells,
+    an even sample is drawn.
     """
-    numbers, points = pattern_numbers(fit, patterns), _coordinates(fit, basis)
+    numbers, points = pattern_numbers(fit, patterns), coordinates(fit, basis)
     shown = np.random.default_rng(0).permutation(len(points))[:MAX_POINTS]
     figure, each = panels(len(numbers), size=(2.8, 2.5))
     size = float(np.clip(8000 / len(shown), 0.5, 20))
@@ -73,14 +75,20 @@ def grouping(fit: Fit, groups: CellValues) -> tuple[np.ndarray, list[str]]:
     return codes, all_short("(missing)" if pd.isna(level) else level for level in levels)
 
 
-def _coordinates(fit: Fit, basis: "str | npt.ArrayLike") -> np.ndarray:
-    stored = fit.annotations.obsm
+def usual_basis(fit: Fit) -> str | None:
+    return next((key for key in ("X_umap", "X_tsne", "X_pca") if key in fit.annotations.obsm), None)
+
+
+def coordinates(fit: Fit, basis: "str | npt.ArrayLike | None") -> np.ndarray:
+    stored, basis = fit.annotations.obsm, usual_basis(fit) if basis is None else basis
+    if basis is None:
+        return embedding_of(fit)
     if isinstance(basis, str):
         key = basis if basis in stored else f"X_{basis}"
         if key not in stored:
             raise InputError(f"there is no embedding {basis!r}; obsm has: {some(stored, 20)}")
         basis = stored[key]
-    points = np.asarray(basis)
+    points = np.asarray(in_order_of(fit.annotations.obs, basis, "basis"))
     if points.ndim != 2 or len(points) != len(fit.cell_mean) or points.shape[1] < 2 or points.dtype.kind not in "iuf":
         raise InputError(f"an embedding needs two numbers for each of the {len(fit.cell_mean):,} cells")
     return points

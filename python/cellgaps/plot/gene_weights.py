@@ -14,6 +14,7 @@ from cellgaps.options import number, whole_number
 from cellgaps.patterns import fitted, weights
 from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.markers import Ranking
+from cellgaps.patterns.naming import gene_symbols
 from cellgaps.plot.base import panels, plot
 from cellgaps.plot.cell_weights import grouping
 from cellgaps.plot.text import all_short, panel_title, width_of
@@ -48,7 +49,7 @@ def marker_heatmap(
     patterns: str | Sequence[str] | None = None,
     layer: str | None = None,
 ) -> "Figure":
-    """The best `n` markers of each pattern across the cells, each scaled to its largest value.
+    """The `n` top genes of each pattern across the cells, each scaled to its largest value.
 
     It shows the transformed `data`, or without it the fitted values. Cells are sorted by `groups`, or by their
     strongest pattern.
@@ -82,10 +83,10 @@ def residuals(
     layer: str | None = None,
     uncertainty: Any = None,
 ) -> "Figure":
-    """`fit.residuals` across the cells, by default for each pattern's heaviest genes. Bands are what the fit missed."""
+    """`fit.residuals` across the cells, by default for each pattern's top genes. Bands are what the fit missed."""
     if genes is None:
-        heaviest = np.argsort(-fit.gene_mean, axis=0)[: max(40 // fit.n_patterns, 1)]
-        genes = fit.gene_names[heaviest.T.ravel()].unique()
+        best = _best_markers(fit, list(range(fit.n_patterns)), max(40 // fit.n_patterns, 1))
+        genes = fit.gene_names[np.concatenate(best)].unique()
     rows, columns = fitted.gene_rows(fit, genes), _columns(fit, groups)
     values = columns.averaging @ fitted.residuals(fit, data, fit.gene_names[rows], layer=layer, uncertainty=uncertainty)
     limit = float(np.percentile(np.abs(values), 99)) or 1
@@ -105,7 +106,7 @@ def z_scores(fit: Fit, threshold: float = 3) -> "Figure":
         axes.imshow(above[rows].T, cmap="Blues", vmin=0, vmax=1.2, aspect="auto", interpolation="nearest")
     axes.set_yticks(range(fit.n_patterns), [f"{name} ({n:,})" for name, n in zip(labels, above.sum(0), strict=True)])
     if len(rows) <= 50:
-        axes.set_xticks(range(len(rows)), all_short(fit.gene_names[rows]), rotation=90)
+        axes.set_xticks(range(len(rows)), all_short(gene_symbols(fit.annotations.var)[rows]), rotation=90)
     axes.set(title=f"Genes with Z above {threshold:g}", xlabel=f"{len(rows):,} of {len(z):,} genes")
     return figure
 
@@ -130,9 +131,9 @@ def enrichment(table: pl.DataFrame, *, n: int = 5, q_value: float = 0.05) -> "Fi
 
 
 def _best_markers(fit: Fit, numbers: list[int], n: int) -> list[np.ndarray]:
-    found, n = Ranking(fit).markers("all"), whole_number("n", n, 1, 2**31)
+    found, n = Ranking(fit).orders, whole_number("n", n, 1, 2**31)
     if not any(len(found[at]) for at in numbers):
-        raise InputError("these patterns have no markers to plot")
+        raise InputError("these patterns have no genes to plot")
     return [found[at][:n] for at in numbers]
 
 
@@ -158,7 +159,9 @@ def _heatmap(
     extent = (0, len(values), len(rows), 0)
     image = axes.imshow(values.T, aspect="auto", interpolation="nearest", extent=extent, **colouring)
     if len(rows) <= MAX_NAMED_ROWS:
-        axes.set_yticks(np.arange(len(rows)) + 0.5, all_short(fit.gene_names[rows]), fontsize="small")
+        axes.set_yticks(
+            np.arange(len(rows)) + 0.5, all_short(gene_symbols(fit.annotations.var)[rows]), fontsize="small"
+        )
     axes.vlines(columns.edges[1:-1], 0, len(rows), color="0.3", linewidth=0.5)
     middles, last = {}, -np.inf
     for label, start, end in zip(columns.labels, columns.edges, columns.edges[1:], strict=False):

@@ -19,10 +19,11 @@ from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.storable import receiver_of_key
-from cellgaps.patterns import association, enrichment, fitted, markers, projection, weights
+from cellgaps.patterns import association, enrichment, fitted, markers, projection, suggestions, weights
 from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.fit import Fit, InputSummary
 from cellgaps.results.codec import decode, encode, save_result
+from cellgaps.results.evidence import add_evidence, pop_evidence
 from cellgaps.results.report import report
 
 KEY = "cogaps"
@@ -44,6 +45,7 @@ class Factorization(Fit):
     reconstruct = fitted.reconstruct
     residuals = fitted.residuals
     enrich = enrichment.enrich
+    suggest_names = suggestions.suggest_names
     membership = enrichment.membership
     associate = association.associate
     report = report
@@ -120,6 +122,7 @@ class Factorization(Fit):
         for name, suffix in _GENE_MATRICES.items():
             data.varm[key + suffix] = values = np.full((data.n_vars, self.n_patterns), np.nan, np.float32)
             values[genes.get_indexer(self.gene_names)] = getattr(self, name)
+        add_evidence(self, data, key, genes.get_indexer(self.gene_names))
         stored = {name: getattr(self, name) for name in _PLAIN} | {
             "model": self.model,
             self.misfit_name: self.misfit,
@@ -153,6 +156,7 @@ class Factorization(Fit):
                 **{name: data.obsm.pop(key + suffix) for name, suffix in _CELL_MATRICES.items()},
                 **{name: data.varm.pop(key + suffix) for name, suffix in _GENE_MATRICES.items()},
                 **_fields(decode(data.uns.pop(key))),
+                **pop_evidence(data, key),
                 annotations=data,
             )
         except KeyError as error:
@@ -164,13 +168,16 @@ def _fields(stored: dict[str, Any]) -> dict[str, Any]:
     model = MODELS[stored.get("model", "cogaps")]
     snapshots = sorted(Snapshot(int(iteration), **at) for iteration, at in stored["snapshots"].items())
     found = stored.get("diagnostics", {})
+    diagnostics = Diagnostics(**{name.replace(model.misfit_name, "misfit"): found[name] for name in found})
+    if "model" not in stored and diagnostics.converged:  # Version 1 passed runs that had too few effective samples.
+        diagnostics = diagnostics.judged()
     fields = {name: stored[name] for name in _PLAIN} | {
         "model": model.model,
         "misfit": stored[model.misfit_name],
         "pattern_names": list(map(str, stored["pattern_names"])),
         "trace": pl.DataFrame({name: stored["trace"][name] for name in model.trace_columns}),
         "snapshots": tuple(snapshots),
-        "diagnostics": Diagnostics(**{name.replace(model.misfit_name, "misfit"): found[name] for name in found}),
+        "diagnostics": diagnostics,
     }
     if subsets := stored.get("subsets"):
         sets = [np.array(subsets["sets"][number]) for number in sorted(subsets["sets"], key=int)]

@@ -49,6 +49,10 @@ def document(title: str, opening: list[str], sections: dict[str, list[str]]) -> 
     )
 
 
+def heading(text: str) -> str:
+    return f"<h3>{escape(text)}</h3>"
+
+
 def paragraph(text: str, style: str = "note") -> str:
     return f'<p class="{style}">{escape(text)}</p>'
 
@@ -59,7 +63,7 @@ def table(frame: pl.DataFrame) -> str:
     styles = [' class="number"' if kind.is_numeric() else "" for kind in frame.dtypes]
 
     def row(tag: str, texts: list[str]) -> str:
-        cells = (f"<{tag}{style}>{escape(text)}</{tag}>" for style, text in zip(styles, texts, strict=True))
+        cells = (f"<{tag}{style}>{_breakable(text)}</{tag}>" for style, text in zip(styles, texts, strict=True))
         return f"<tr>{''.join(cells)}</tr>"
 
     head = row("th", [name.replace("_", " ") for name in frame.columns])
@@ -74,6 +78,11 @@ def picture(figure: "Figure", description: str) -> str:
         figure.savefig(drawing, format="svg", dpi=130, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
     return f'<img alt="{escape(description)}" src="{source}">'
+
+
+def _breakable(text: str) -> str:
+    """Long names of gene sets may wrap at their underscores."""
+    return escape(text).replace("_", "_<wbr>") if len(text) > 20 else escape(text)
 
 
 def _text(value: object) -> str:

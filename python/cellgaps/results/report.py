@@ -1,7 +1,12 @@
-"""One web page that says whether a fit can be trusted, and what its patterns are."""
+"""One web page that says what a fit's patterns are, and whether they can be trusted."""
 
 import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import polars as pl
 
 from cellgaps import plot
@@ -14,16 +19,23 @@ from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.kinds import check_replaceable
 from cellgaps.io.ledger import one_call
-from cellgaps.io.side.labels import CellValues, GeneSets
+from cellgaps.io.side.labels import GeneSets
+from cellgaps.patterns.anova import UntestableError
+from cellgaps.patterns.association import Covariates, associate, covariate_table
 from cellgaps.patterns.enrichment import Method, enrich
+from cellgaps.patterns.evidence import MIN_FOLD, pattern_shares
 from cellgaps.patterns.fit import Fit
-from cellgaps.patterns.markers import markers, top_genes
+from cellgaps.patterns.markers import Q_VALUE, Ranking
+from cellgaps.patterns.naming import gene_symbols
+from cellgaps.patterns.suggestions import names_from
+from cellgaps.plot.cell_weights import grouping, usual_basis
 from cellgaps.results import page
 
 MAX_PLOTTED = 40
-_N_GENES = 12
+IN_USE = 0.1
+"""A cell counts as using a pattern that makes at least this share of it."""
+_N_GENES = 10
 _N_SETS = 3
-_EMBEDDINGS = ("X_umap", "X_tsne", "X_pca")
 
 
 @one_call()
@@ -33,7 +45,7 @@ def report(
     *,
     gene_sets: GeneSets | None = None,
     method: Method | None = None,
-    groups: "CellValues | None" = None,
+    groups: "Covariates | None" = None,
     basis: str | None = None,
     data: "Data | None" = None,
     layer: str | None = None,
@@ -42,8 +54,9 @@ def report(
 
     Args:
         gene_sets, method: Adds what `enrich` finds.
-        groups: A column of obs, or a value for each cell. Adds the weights by group, and sorts the heat maps.
-        basis: The embedding in obsm to draw the patterns on. By default UMAP, t-SNE or PCA, if there is one.
+        groups: One or a list of the columns of obs, or a value for each cell. Adds the weights by group for each, and
+            the first sorts the heat maps.
+        basis: The embedding in obsm to draw on. By default UMAP, t-SNE or PCA, or else a t-SNE of the cell weights.
         data, layer: What was fitted. Adds the residuals, and puts observed values in the heat map of markers.
     """
     if (gene_sets is None and method is not None) or (data is None and layer is not None):
@@ -53,85 +66,119 @@ def report(
         raise InputError(f"cannot write {path}: a report's name must end in .html")
     check_replaceable(path, "report")
     require("matplotlib", "a report")
-    expression = None if data is None else as_expression(data, layer=layer)
-    enriched = None if gene_sets is None else enrich(fit, gene_sets, method or "z")
+    table = pd.DataFrame() if groups is None else covariate_table(groups, fit.annotations.obs, "groups")
+    groupings = [values for _, values in table.items()]
+    expression, first = None if data is None else as_expression(data, layer=layer), next(iter(groupings), None)
+    summary, enriched = _summary(fit, groupings, gene_sets), None
+    fit = replace(fit, pattern_names=_labels(fit))
+    if gene_sets is not None:
+        enriched = enrich(fit, gene_sets, method or "specific")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         sections = {
-            "Patterns": _patterns(fit),
-            "Cells": _cells(fit, groups, basis),
-            "Markers": _markers(fit, expression, groups),
+            "Summary": summary,
+            "Cells": _cells(fit, groupings, basis),
+            "Markers": _markers(fit, expression, first),
             "Gene sets": [] if enriched is None else _gene_sets(fit, enriched),
             "Number of patterns": _choice(fit),
             "Convergence": _convergence(fit),
-            "Residuals": [] if expression is None else _residuals(fit, expression, groups),
+            "Residuals": [] if expression is None else _residuals(fit, expression, first),
         }
     text = page.document("Expression programmes", _opening(fit), {name: s for name, s in sections.items() if s})
     with atomic_output(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
+def _labels(fit: Fit) -> list[str]:
+    """Patterns that the user has not named go by their number and first genes."""
+    if [name.lower() for name in fit.pattern_names] != [f"pattern_{at + 1}" for at in range(fit.n_patterns)]:
+        return fit.pattern_names
+    return [f"{number}: {name}" for number, name in enumerate(names_from(fit, None).values(), 1)]
+
+
 def _opening(fit: Fit) -> list[str]:
-    facts = (
-        f"{fit.n_patterns} patterns in {len(fit.cell_mean):,} cells and {len(fit.gene_mean):,} genes, fitted to"
-        f" {fit.transform}."
-    )
+    size = f"{fit.n_patterns} patterns in {len(fit.cell_mean):,} cells and {len(fit.gene_mean):,} genes"
+    facts = [f"{size}, fitted to {fit.transform}."]
     if fit.diagnostics.converged is not None:
-        facts += f" {fit.settings.n_iterations:,} iterations in each phase, seed {fit.seed}."
+        facts.append(f"The model is {fit.model!r}, and the seed is {fit.seed}.")
+    if fit.cell_totals is not None and (fit.empty_cells.any() or fit.empty_genes.any()):
+        facts.append(f"{fit.empty_cells.sum():,} cells and {fit.empty_genes.sum():,} genes have no counts.")
     if fit.n_patterns > MAX_PLOTTED:
-        facts += f" Plots show the first {MAX_PLOTTED} patterns."
-    is_sound = fit.diagnostics.converged and not fit.patterns["empty"].any()
+        facts.append(f"Plots show the first {MAX_PLOTTED} patterns.")
     return [
-        page.paragraph(f"{facts} Written by cellgaps {__version__}."),
-        page.paragraph(fit.diagnostics.verdict, "good" if is_sound else "bad"),
+        page.paragraph(f"{' '.join(facts)} Written by cellgaps {__version__}."),
+        page.paragraph(fit.diagnostics.verdict, "good" if fit.diagnostics.is_sound else "bad"),
     ]
 
 
-def _patterns(fit: Fit) -> list[str]:
-    top = top_genes(fit, _N_GENES).group_by("pattern").agg(top_genes="gene")
-    table = fit.patterns.join(top, "pattern", "left", maintain_order="left")
-    note = "Share is the part of the fitted matrix that a pattern makes. Top genes are both heavy and particular to it."
-    if len(fit.diagnostics.chains) > 1:
-        note += " Stability is its mean correlation with its partners in the other chains."
-    else:
-        table = table.drop("found_by", strict=False)
-    return [page.paragraph(note), page.table(table)]
+def _summary(fit: Fit, groupings: "list[pd.Series[Any]]", gene_sets: GeneSets | None) -> list[str]:
+    symbols, shares, known = gene_symbols(fit.annotations.var), pattern_shares(fit), ~fit.empty_cells
+    suggested = names_from(fit, None if gene_sets is None else enrich(fit, gene_sets))
+    is_named = _labels(fit) == fit.pattern_names
+    columns: dict[str, Any] = {
+        "#": range(1, fit.n_patterns + 1),
+        "name" if is_named else "suggested name": fit.pattern_names if is_named else list(suggested.values()),
+        "top genes": [", ".join(symbols[rows[:_N_GENES]]) for rows in Ranking(fit).orders],
+        "cells using it": [f"{part:.1%}" for part in (shares[known] >= IN_USE).sum(axis=0) / max(known.sum(), 1)],
+    }
+    for values in groupings:
+        codes, labels = grouping(fit, values)
+        means = pd.DataFrame(shares[known]).groupby(codes[known]).mean()
+        highest = (column.nlargest(2).items() for _, column in means.items())
+        texts = [", ".join(f"{labels[int(str(code))]} {share:.0%}" for code, share in pair) for pair in highest]
+        columns[f"highest in {values.name}"] = texts
+    columns["how sure"] = fit.patterns["trust"]
+    note = f"A cell uses a pattern that makes {IN_USE:.0%} of it or more."
+    note += " Beside each group is the pattern's mean share of its cells." * bool(groupings)
+    return [page.table(pl.DataFrame(columns)), page.paragraph(note)]
 
 
-def _cells(fit: Fit, groups: "CellValues | None", basis: str | None) -> list[str]:
-    parts, shown = [], fit.pattern_names[:MAX_PLOTTED]
-    if groups is not None:
-        parts.append(page.picture(plot.pattern_weights(fit, groups, patterns=shown), "Weights by group"))
-    if basis := basis or next((key for key in _EMBEDDINGS if key in fit.annotations.obsm), None):
-        figure = plot.pattern_embedding(fit, basis, patterns=shown)
-        parts += [page.paragraph(f"Cell weights on {basis}."), page.picture(figure, "Weights on the embedding")]
+def _cells(fit: Fit, groupings: "list[pd.Series[Any]]", basis: str | None) -> list[str]:
+    shown, where = fit.pattern_names[:MAX_PLOTTED], basis or usual_basis(fit) or "a map made from those weights"
+    figure = plot.pattern_embedding(fit, basis, patterns=shown)
+    parts = [page.paragraph(f"The cell weights, on {where}."), page.picture(figure, "Weights on the embedding")]
+    for values in groupings:
+        figure = plot.pattern_weights(fit, values, patterns=shown)
+        parts += [page.heading(f"By {values.name}"), page.picture(figure, f"Weights by {values.name}")]
+        with suppress(UntestableError):
+            found = associate(fit, values, kind="groups")
+            note, columns = (
+                "Effect is the share of a pattern's variance that the groups explain.",
+                ["effect", "highest"],
+            )
+            if (unit := found["unit"][0]) != "cells" and not found["q_value"].has_nulls():
+                note, columns = f"{note} The test takes each {unit} as one replicate.", [*columns, "q_value"]
+            parts += [page.paragraph(note), page.table(pl.DataFrame([found[name] for name in ("pattern", *columns)]))]
     return parts
 
 
-def _markers(fit: Fit, expression: Expression | None, groups: "CellValues | None") -> list[str]:
-    found = markers(fit)
-    if found.is_empty():
+def _markers(fit: Fit, expression: Expression | None, groups: "pd.Series[Any] | None") -> list[str]:
+    ranking, symbols = Ranking(fit), gene_symbols(fit.annotations.var)
+    if not any(map(len, ranking.orders[:MAX_PLOTTED])):
         return []
-    table = found.group_by("pattern", maintain_order=True).agg(markers=pl.len(), best=pl.col("gene").head(_N_GENES))
+    found, folds = ranking.markers(), np.exp2(ranking.evidence.log2_fold)
+    best = [[f"{symbols[row]} ({folds[row, at]:.1f}×)" for row in rows[:_N_GENES]] for at, rows in enumerate(found)]
+    table = {"pattern": fit.pattern_names, "markers": list(map(len, found)), "first, with their folds": best}
     heatmap = plot.marker_heatmap(fit, expression, groups=groups, patterns=fit.pattern_names[:MAX_PLOTTED])
+    note = f"A marker is over {MIN_FOLD} times as high in its pattern as in the others, at q ≤ {Q_VALUE}."
     return [
-        page.paragraph("A marker has nearly all its weight in one pattern, however small that weight is."),
-        page.table(table),
-        page.picture(heatmap, "Heat map of the markers"),
-        page.picture(plot.z_scores(fit), "Genes whose weight is clearly above zero"),
+        page.paragraph(note),
+        page.table(pl.DataFrame(table, schema_overrides={"first, with their folds": pl.List(pl.String)})),
+        page.picture(heatmap, "Heat map of the top genes"),
     ]
 
 
 def _gene_sets(fit: Fit, enriched: pl.DataFrame) -> list[str]:
     plotted = enriched.filter(pl.col("pattern").is_in(fit.pattern_names[:MAX_PLOTTED]))
-    best = enriched.group_by("pattern", maintain_order=True).head(_N_SETS).filter(pl.col("q_value") <= 0.05)
+    best = enriched.group_by("pattern", maintain_order=True).head(_N_SETS).filter(pl.col("q_value") <= Q_VALUE)
     columns = ("pattern", "gene_set", "size", "fold", "q_value", pl.col("genes").list.head(8))
+    method = enriched["method"][0]
+    how = "against random genes of like expression" if method == "specific" else f"by the method {method}"
+    note = f"{enriched['gene_set'].n_unique():,} sets were tested {how}. The table has the best with q ≤ {Q_VALUE}."
     return [
-        page.paragraph(
-            f"Sets tested: {enriched['gene_set'].n_unique():,}. The table has each pattern's best with q ≤ 0.05."
-        ),
-        page.picture(plot.enrichment(plotted), "The best gene sets of each pattern"),
+        page.paragraph(note),
         *([page.table(best.select(columns))] if len(best) else []),
+        page.picture(plot.enrichment(plotted), "The best gene sets of each pattern"),
     ]
 
 
@@ -146,15 +193,17 @@ def _convergence(fit: Fit) -> list[str]:
     found, parts = fit.diagnostics, []
     if found.converged is not None:
         figures = (
-            f"Chi-square per entry {found.misfit_per_entry:.3g}; split R-hat {found.r_hat:.3f};"
-            f" effective sample size {found.effective_samples:.0f}."
+            f"The misfit ({fit.misfit_name.replace('_', '-')}) is {found.misfit_per_entry:.3g} for each entry. Its"
+            f" split R-hat is {found.r_hat:.3f}, and its effective sample size is {found.effective_samples:.0f}."
         )
         parts += [page.paragraph(figures), *([page.table(found.chains)] if len(found.chains) > 1 else [])]
     return parts + ([page.picture(plot.trace(fit), "Traces of the chain")] if len(fit.trace) else [])
 
 
-def _residuals(fit: Fit, expression: Expression, groups: "CellValues | None") -> list[str]:
+def _residuals(fit: Fit, expression: Expression, groups: "pd.Series[Any] | None") -> list[str]:
     return [
-        page.paragraph("For each pattern's heaviest genes, in units of the default uncertainty."),
+        page.paragraph(
+            "These are for each pattern's top genes, in units of the model's noise. Bands are what it missed."
+        ),
         page.picture(plot.residuals(fit, expression, groups=groups), "Heat map of the residuals"),
     ]

@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -14,13 +15,18 @@ from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import Problem
 from cellgaps.errors import ConvergenceWarning
 
-# A trace has not settled if its drift is both real (by R-hat) and large enough to matter. R-hat alone would condemn
-# good fits of large matrices, where the misfit is so steady that a trifling creep stands out.
+MIN_EFFECTIVE_SAMPLES = 50
+"""With this many, the sampling error of a mean is a seventh of its SD, and that of an SD is a tenth."""
+MAX_MISFIT_PER_ENTRY = 2
+"""Past this χ² for each entry, the published model's noise does not describe the data."""
+# A trace is still moving if its drift is both real, by R-hat, and large.
 MAX_R_HAT = 1.1
 MAX_MISFIT_DRIFT = 0.05
 """The drift allowed for each fitted weight. Moving a weight by a quarter of its SD costs about this much misfit."""
 MAX_ATOM_DRIFT = 0.03
 """The drift allowed in the number of atoms, as a share of them."""
+MIN_SUBSET_STABILITY = 0.5
+"""Subsets agree on a pattern if their versions of it correlate this well."""
 MIN_SAMPLES = 10
 MIN_ITERATIONS = 50
 MIN_Z = 2
@@ -53,6 +59,11 @@ class Diagnostics:
         """The published model's name for `misfit_per_entry`."""
         return self.misfit_per_entry
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether the verdict holds no reservation about any pattern."""
+        return bool(self.converged) and all(each.startswith(("Reproduced", "Likely")) for each in self.trust())
+
     def __repr__(self) -> str:
         return self.verdict
 
@@ -60,6 +71,67 @@ class Diagnostics:
         """`stacklevel` counts from the caller, as for `warnings.warn`."""
         if not self.converged or self.patterns["empty"].any():
             warnings.warn(self.verdict, ConvergenceWarning, stacklevel=stacklevel + 1)
+
+    def judged(self, fault: str | None = None) -> Self:
+        """Fills in `converged` and the verdict from the figures. `fault` is any sign that the chain had not settled."""
+        if fault is None and not self.effective_samples >= MIN_EFFECTIVE_SAMPLES:
+            fault = (
+                f"the means and SDs rest on about {self.effective_samples:.0f} effective samples, where"
+                f" {MIN_EFFECTIVE_SAMPLES} are needed (R-hat {self.r_hat:.2f})"
+            )
+        findings = [
+            f"Not converged: {fault}. The weights are provisional: run several times as many iterations."
+            if fault
+            else f"Converged: the means and SDs rest on about {self.effective_samples:.0f} effective samples.",
+            *self._recurrence(),
+        ]
+        if (is_empty := self.patterns["empty"].to_numpy()).any():
+            findings.append(f"Empty patterns: {_numbers(is_empty)}. The data support fewer than were asked for.")
+        if "chi_square" in self.chains.columns and self.misfit_per_entry > MAX_MISFIT_PER_ENTRY:
+            findings.append(
+                f"The data scatter {math.sqrt(self.misfit_per_entry):.1f} times as widely as the model assumes, so its"
+                " SDs are too small to quote."
+            )
+        if "pass" in self.chains.columns:
+            findings.append("Each side's SDs take the other side as known.")
+        return replace(self, converged=fault is None, verdict=" ".join(findings))
+
+    def trust(self) -> list[str]:
+        """For each pattern, a sentence on whether it can be trusted."""
+        if self.patterns.is_empty():
+            return []
+        (counts, n_runs, runs), sentences = self._finders(), []
+        for count, is_empty in zip(counts, self.patterns["empty"], strict=True):
+            word = "Reproduced" if count == n_runs else "Likely" if 2 * count > n_runs else "Doubtful"
+            sentence = f"{word}: {count} of {n_runs} {runs} found it." if n_runs > 1 else "Untested: one chain was run."
+            sentence += "" if self.converged else " Its weights are provisional."
+            sentences.append("Empty: the data do not support it." if is_empty else sentence)
+        return sentences
+
+    def _finders(self) -> tuple[np.ndarray, int, str]:
+        """How many independent runs found each pattern, how many there were, and what they are called."""
+        if "support" not in self.patterns.columns:
+            return self.patterns["found_by"].to_numpy(), len(self.chains), "chains"
+        n_subsets = np.count_nonzero(self.chains["pass"].to_numpy() == 1)
+        agree = self.patterns["stability"].to_numpy() >= MIN_SUBSET_STABILITY
+        counts = np.rint(self.patterns["support"].to_numpy() * n_subsets).astype(int)
+        return np.where(agree, counts, counts.clip(max=1)), int(n_subsets), "subsets"
+
+    def _recurrence(self) -> list[str]:
+        counts, n_runs, runs = self._finders()
+        if n_runs == 1:
+            return ["One chain cannot show whether its patterns recur: run several to see."]
+        if (counts == n_runs).all():
+            return [f"Each of the {n_runs} {runs} found the same patterns."]
+        is_doubtful = 2 * counts <= n_runs
+        found = f"All {n_runs} {runs} found {np.count_nonzero(counts == n_runs)} of the {len(counts)} patterns"
+        if not is_doubtful.any():
+            return [f"{found}, and most of them found each of the others."]
+        return [f"{found}. Doubtful patterns, which at most half of them found: {_numbers(is_doubtful)}."]
+
+
+def _numbers(chosen: np.ndarray) -> str:
+    return ", ".join(str(place + 1) for place in np.flatnonzero(chosen))
 
 
 def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> Diagnostics:
@@ -76,7 +148,7 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
             problem.misfit_name: [chain.misfit for chain in chains],
             "r_hat": r_hats,
             "effective_samples": sample_sizes,
-            "converged": [fault is None for fault in faults],
+            "converged": np.array([fault is None for fault in faults]) & (sample_sizes >= MIN_EFFECTIVE_SAMPLES),
             "similarity": alike.min(axis=1),
             "same_mode": same_mode,
             "kept": np.arange(len(chains)) == position,
@@ -95,15 +167,13 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     )
     n_ignored = np.count_nonzero(~problem.is_counted())
     return Diagnostics(
-        converged=faults[position] is None,
-        verdict=_verdict(faults[position], r_hats[position], by_chain, by_pattern),
         misfit_per_entry=kept.misfit / float(math.prod(problem.matrix.shape) - n_ignored),
         r_hat=float(r_hats[position]),
         effective_samples=float(sample_sizes[position]),
         r_hat_across_chains=split_r_hat(misfits[same_mode]) if same_mode.sum() > 1 else math.nan,
         chains=by_chain,
         patterns=by_pattern,
-    )
+    ).judged(faults[position])
 
 
 def is_comparable(chain: Posterior, diagnostics: Diagnostics, problem: Problem) -> bool:
@@ -114,7 +184,7 @@ def is_comparable(chain: Posterior, diagnostics: Diagnostics, problem: Problem) 
     sampling = _sampling_phase(chain)
     early, late = halves(sampling[problem.misfit_name].to_numpy()).mean(axis=1)
     gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.misfit_per_entry
-    return bool(diagnostics.converged or (not _is_short(sampling) and abs(late - early) < gain_from_noise))
+    return bool(not unsettled(chain, problem) or (not _is_short(sampling) and abs(late - early) < gain_from_noise))
 
 
 def _sampling_phase(chain: Posterior) -> pl.DataFrame:
@@ -150,28 +220,3 @@ def unsettled(chain: Posterior, problem: Problem) -> str | None:
 def empty_patterns(chain: Posterior) -> np.ndarray:
     genes, cells = chain.gene_mean > MIN_Z * chain.gene_sd, chain.cell_mean > MIN_Z * chain.cell_sd
     return np.asarray(~(genes.any(axis=0) & cells.any(axis=0)))
-
-
-def emptiness(patterns: pl.DataFrame) -> list[str]:
-    count, advice = patterns["empty"].sum(), "The data support fewer than were asked for."
-    return [f"Empty patterns: {count} of {len(patterns)}. {advice}"] if count else []
-
-
-def _verdict(fault: str | None, r_hat: float, chains: pl.DataFrame, patterns: pl.DataFrame) -> str:
-    if fault:
-        return f"Not converged: {fault}. Run again with several times as many iterations."
-    findings = ["Converged: the fit was steady while samples were taken."]
-    if r_hat > MAX_R_HAT:
-        findings.append(f"The misfit crept (R-hat {r_hat:.2f}), but by too little to matter.")
-    findings += emptiness(patterns)
-    if len(chains) == 1:
-        findings.append("Other seeds may find other patterns: run several chains to see.")
-    elif chains["same_mode"].all():
-        findings.append(f"Each of the {len(chains)} chains found the same patterns.")
-    else:
-        n_everywhere = (patterns["found_by"] == len(chains)).sum()
-        findings.append(
-            f"The chains found different modes, and the best was kept: {chains['same_mode'].sum()} of {len(chains)}"
-            f" reached it. Every chain found {n_everywhere} of its {len(patterns)} patterns; trust the others less."
-        )
-    return " ".join(findings)

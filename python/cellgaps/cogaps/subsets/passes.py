@@ -14,15 +14,12 @@ import polars as pl
 
 from cellgaps.cogaps.chains import Chain, Runner
 from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, total_weights
-from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, emptiness, empty_patterns, unsettled
+from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, empty_patterns, unsettled
 from cellgaps.cogaps.posterior import MATRICES, Floats, Posterior
 from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import Axis, Settings
 from cellgaps.cogaps.subsets.consensus import Subsets, find_consensus
 from cellgaps.cogaps.subsets.split import OTHER, Members, Split, deal, part_of
-
-MIN_SUPPORT = 0.5
-MIN_STABILITY = 0.5
 
 
 def fit_in_subsets(
@@ -155,23 +152,11 @@ def _diagnose(posterior: Posterior, problem: Problem, record: Subsets, chains: p
     support = np.array([len(set(subset_of[each])) / len(record.sets) for each in members])
     columns = {"share": whole.patterns["share"], "stability": stability, "support": support, "empty": is_empty}
     patterns = pl.DataFrame(columns, nan_to_null=True)
-    if n_unsettled := len(chains) - chains["converged"].sum():
-        findings = [
-            f"Not converged: {n_unsettled} of the subsets' {len(chains)} chains had not settled."
-            " Run again with several times as many iterations."
-        ]
-    else:
-        findings = ["Converged: every subset's fit was steady while samples were taken."]
-    findings += emptiness(patterns)
-    if n_left_out := record.matches["empty"].sum():
-        findings.append(f"{n_left_out} of the subsets' {len(clusters)} patterns were empty, and were left out.")
-    n_agreed = np.count_nonzero((support >= MIN_SUPPORT) & (stability >= MIN_STABILITY))
-    findings.append(
-        f"At least half of the {len(record.sets)} subsets agree on {n_agreed} of the {len(patterns)} patterns"
-        f"{'' if n_agreed == len(patterns) else '; trust the others less'}."
-        " Each side's SDs take the other side as known."
-    )
-    return replace(whole, converged=not n_unsettled, verdict=" ".join(findings), patterns=patterns, chains=chains)
+    n_unsettled = len(chains) - chains["converged"].sum()
+    fault = f"{n_unsettled} of the subsets' {len(chains)} chains had not settled" if n_unsettled else None
+    judged, n_left_out = replace(whole, patterns=patterns, chains=chains).judged(fault), record.matches["empty"].sum()
+    note = f" {n_left_out} of the subsets' {len(clusters)} patterns were empty, and were left out."
+    return replace(judged, verdict=judged.verdict + note) if n_left_out else judged
 
 
 def _summary(fit: Posterior, problem: Problem) -> dict[str, Any]:

@@ -1,0 +1,126 @@
+"""How surely, and by how much, each gene belongs to each pattern and not to the others.
+
+A gene's *level* in a pattern is its expression in a cell made wholly of that pattern. It is compared with the mean of
+its levels in the other patterns, each weighted by how much the cells use it.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from cellgaps.cogaps.posterior import Floats, Posterior
+from cellgaps.data.expression import Expression
+from cellgaps.data.sparse import Matrix, RowBlocks, cell_totals, with_values
+from cellgaps.errors import InputError
+
+MIN_FOLD = 1.25
+"""A marker is tested against this fold, since a pattern that raises some genes lowers the share of all the others."""
+MIN_CELLS = 30
+"""With fewer cells or samples, their scatter says too little, and the posterior's SDs stand in for it."""
+SD_INFLATION = 3
+"""The published model's SDs are about this many times too small on counts."""
+_ABUNDANCE = 1.5
+"""A gene's scatter counts as at least this many times its mean. Ribosomal genes hardly scatter, so that a small
+change in them would otherwise outrank a gene that is switched on."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarkerEvidence:
+    """All but `expression` are genes x patterns."""
+
+    expression: Floats
+    """Each gene's mean over the cells."""
+    score: Floats
+    """A lower bound on how far the level passes `MIN_FOLD` times the others', in units of the gene's scatter."""
+    log2_fold: Floats
+    z: Floats
+    """That excess over its standard error."""
+
+    def take(self, genes: np.ndarray) -> Self:
+        return type(self)(**{name: values[genes] for name, values in vars(self).items()})
+
+
+def pattern_shares(fit: Posterior) -> np.ndarray:
+    """Cells x patterns: the part of each cell's fitted values that each pattern makes."""
+    parts = fit.cell_mean * fit.gene_mean.sum(axis=0, dtype=np.float64)
+    return _ratio(parts, parts.sum(axis=1, keepdims=True))
+
+
+def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> MarkerEvidence:
+    """Regresses each gene's depth-normalised values on the cells' shares. The fit has the `genes` of this mask."""
+    matrix = _linear_values(expression)
+    totals, shares = cell_totals(matrix), pattern_shares(fit)
+    if np.count_nonzero(totals) < MIN_CELLS:
+        return from_weights(fit, np.ravel(matrix.sum(axis=0))[genes] > 0)
+    sizes = totals / np.median(totals[totals > 0])
+    # Deep cells are measured better, but vary as much as others do, so their weight is less than their depth.
+    weights = np.sqrt(sizes) / np.sqrt(sizes).sum()
+    weighted = shares * weights[:, None]
+    to_levels, to_others = weighted @ np.linalg.pinv(weighted.T @ shares, hermitian=True), _others(weights @ shares)
+    influence = np.square(to_levels - MIN_FOLD * to_levels @ to_others)
+    total_influence = influence.sum(axis=0)
+
+    k, multipliers = shares.shape[1], np.column_stack([to_levels, influence, weights]) * _ratio(1, sizes)[:, None]
+    sums, squares, start = np.zeros((len(genes), 2 * k + 1)), np.zeros((len(genes), k + 1)), 0
+    for block in RowBlocks(matrix):
+        cells = slice(start, start := start + block.shape[0])
+        sums += block.T @ multipliers[cells]
+        squared = with_values(block, np.square(block.data, dtype=np.float64))
+        squares += squared.T @ _ratio(multipliers[cells, k:], sizes[cells, None])
+    (levels, local, mean), (local_squares, mean_square) = (
+        np.hsplit(sums[genes], [k, 2 * k]),
+        np.hsplit(squares[genes], [k]),
+    )
+
+    # The error comes from the scatter among the cells that decide the estimate, or among all cells if that is larger.
+    # The fewer the former are, the less their own mean is trusted as the centre of that scatter.
+    trust = 1 - np.sqrt(_ratio(np.square(influence).sum(axis=0), np.square(total_influence)))
+    variance = (mean_square - np.square(mean)).clip(min=0)
+    local_scatter = local_squares - trust * _ratio(np.square(local), total_influence)
+    return _evidence(levels, to_others, np.sqrt(np.maximum(local_scatter, variance * total_influence)), mean, variance)
+
+
+def from_weights(fit: Posterior, has_counts: np.ndarray) -> MarkerEvidence:
+    """The same from the posterior means and SDs alone, for a result that holds no record of its data."""
+    shares, totals = pattern_shares(fit), fit.gene_mean.sum(axis=0, dtype=np.float64)
+    levels, to_others = _ratio(fit.gene_mean, totals), _others(usage := shares.mean(axis=0))
+    contrasts = np.eye(len(usage)) - MIN_FOLD * to_others
+    errors = SD_INFLATION * np.sqrt(np.square(_ratio(fit.gene_sd, totals)) @ np.square(contrasts))
+    mean, centred = (levels @ usage * has_counts)[:, None], shares - usage
+    explained = ((levels @ (centred.T @ centred / len(shares))) * levels).sum(axis=1, keepdims=True)
+    # Noise is taken to be like that of counts, where an abundant gene has about one count in each cell.
+    return _evidence(levels, to_others, errors, mean, explained + mean * np.quantile(mean, 0.99))
+
+
+def _evidence(
+    levels: np.ndarray, to_others: np.ndarray, errors: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> MarkerEvidence:
+    others = (levels @ to_others).clip(min=0)
+    excess, floor = levels - MIN_FOLD * others, errors / 4 + 1e-6 * mean  # The floor keeps a fold over zero finite.
+    score = _ratio(excess - 2 * errors, np.sqrt(variance + np.square(_ABUNDANCE * mean)))
+    fold = np.log2(np.where(floor > 0, _ratio(levels.clip(min=0) + floor, others + floor), 1))
+    z = _ratio(excess, np.maximum(errors, 1e-6 * mean))
+    if len(to_others) == 1:  # A lone pattern has no others to differ from, so its genes rank by their level.
+        score, fold, z = levels, 0 * fold, 0 * z
+    return MarkerEvidence(*(np.asarray(each, np.float32) for each in (mean.ravel(), score, fold, z)))
+
+
+def _others(usage: np.ndarray) -> np.ndarray:
+    """Levels times this matrix give, for each pattern, the mean level in the others."""
+    weights = usage[:, None] * (1 - np.eye(len(usage)))
+    return _ratio(weights, weights.sum(axis=0))
+
+
+def _linear_values(expression: Expression) -> Matrix:
+    """Values of a doubtful scale, or logarithms of an unknown base, are taken as they are."""
+    with suppress(InputError):
+        if (counts := expression.counts) is not None:
+            return counts
+        return with_values(expression.matrix, expression.scale.to_linear(expression.matrix.data))
+    return expression.matrix
+
+
+def _ratio(above: np.ndarray | float, below: np.ndarray) -> np.ndarray:
+    return np.asarray(above / np.where(below > 0, below, np.inf))
