@@ -16,6 +16,7 @@ from cellgaps.options import RunOptions, documented
 from cellgaps.patterns.fitting import fit_patterns
 from cellgaps.patterns.sweep import choose_n_patterns
 from cellgaps.results.factorization import Factorization
+from cellgaps.results.fixed import with_earlier_fit
 from cellgaps.running.execution import Execution
 from cellgaps.running.tasks import Executor
 
@@ -63,7 +64,8 @@ def factorize(
         layer: Fit this layer of an AnnData (or "raw") instead of X.
         scale: What the values are, as in `impute`. By default it is told from the values and the file.
         key_added: Also write into the AnnData: `obsm[key]` and `varm[key]` (means), `key + "_sd"` in both,
-            `varm[key + "_top_share"]` and `uns[key]`. Genes outside `mask_var` get NaN.
+            `varm[key + "_top_share"]` and `uns[key]`. The means are also columns of obs and var, such as
+            `key + "_pattern_1"`, which scanpy can plot. Genes outside `mask_var` get NaN.
 
     Another result's `.transform` may be given as `transform`, to repeat it. Patterns come heaviest first, unless a
     factor is fixed. A run that has not converged, or that has an empty pattern, gives a `ConvergenceWarning`;
@@ -79,6 +81,7 @@ def factorize(
     with Execution(**running) as execution:
         receiver = receiver_of_key(data, key_added, layer)
         expression, choice = as_expression(data, layer=layer, scale=scale), None
+        options = with_earlier_fit(options, expression.gene_names)
         if sweep:
             running["checkpoint"] = None if checkpoint is None else f"{checkpoint}.sweep"
             choice = choose_n_patterns(expression, **vars(sweep), **running)

@@ -23,8 +23,10 @@ from cellgaps.patterns import association, enrichment, fitted, markers, projecti
 from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.fit import Fit, InputSummary
 from cellgaps.results.codec import decode, encode, save_result
+from cellgaps.results.columns import add_columns, drop_columns
 from cellgaps.results.evidence import add_evidence, pop_evidence
 from cellgaps.results.report import report
+from cellgaps.results.tables import write_tables
 
 KEY = "cogaps"
 
@@ -49,6 +51,7 @@ class Factorization(Fit):
     membership = enrichment.membership
     associate = association.associate
     report = report
+    write_tables = write_tables
 
     def __repr__(self) -> str:
         size = f"{len(self.cell_mean):,} cells x {len(self.gene_mean):,} genes, {self.n_patterns} patterns"
@@ -117,6 +120,7 @@ class Factorization(Fit):
         """Does nothing without a key. `genes` are the unique names of the genes of `data`."""
         if data is None or key is None:
             return
+        drop_columns(data, key)
         for name, suffix in _CELL_MATRICES.items():
             data.obsm[key + suffix] = getattr(self, name).copy()
         for name, suffix in _GENE_MATRICES.items():
@@ -137,6 +141,7 @@ class Factorization(Fit):
         if self.subsets:
             stored["subsets"] = vars(self.subsets) | {"sets": {str(n): s for n, s in enumerate(self.subsets.sets)}}
         data.uns[key] = encode(stored)
+        add_columns(data, key)
 
     @classmethod
     def from_anndata(cls, data: anndata.AnnData, key: str = KEY) -> Self:
@@ -149,6 +154,7 @@ class Factorization(Fit):
             keys = (name.removesuffix("_top_share") for name in data.varm if name.endswith("_top_share"))
             raise InputError(f"this AnnData holds no factorization under {key!r}; it holds: {some(keys, 10)}")
         data = fresh_copy(annotations_of(data, None), None, layers=False)
+        drop_columns(data, key)
         try:
             if (left_out := np.isnan(data.varm[key]).any(axis=1)).any():
                 data = data[:, ~left_out].copy()
