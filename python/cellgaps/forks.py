@@ -11,6 +11,10 @@ _LOADED_IN = os.getpid()
 _PATIENCE_SECONDS = 2.0
 
 
+class ForkError(RuntimeError):
+    """The call cannot work in this forked process."""
+
+
 def is_child() -> bool:
     return os.getpid() != _LOADED_IN or multiprocessing.parent_process() is not None
 
@@ -22,7 +26,7 @@ def polars_works() -> bool:
 def require_polars() -> None:
     """Call this before Polars reads, writes, sorts, filters or joins. Building a table is always safe."""
     if not polars_works():
-        raise RuntimeError(
+        raise ForkError(
             "this call needs Polars, which cannot work in a process forked from one that has used it. Start the"
             ' processes with the spawn method: multiprocessing.get_context("spawn")'
         )

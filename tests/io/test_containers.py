@@ -1,4 +1,6 @@
 import datetime
+import errno
+import shutil
 import warnings
 
 import anndata
@@ -84,11 +86,75 @@ def test_loom(tmp_path, data, assert_same):
     assert cg.read(path).obs["Type"].iloc[0] == "\u03b3\u03b4 T"
 
 
+def test_loom_with_the_tables_of_pyscenic(tmp_path, data):
+    with h5py.File(path := tmp_path / "a.loom", "w") as file:
+        file["matrix"], file["row_attrs/GeneSymbol"] = data.X.toarray().T, np.array(data.var_names, "S")
+        file["col_attrs/CellID"] = np.array(["a", "a", "b"], "S")
+        file["col_attrs/RegulonsAUC"] = np.array([(0.5, 1), (0, 2), (1, 3)], [("TF1(+)", "f4"), ("TF2(+)", "f4")])
+        file["row_attrs/Regulons"] = np.ones(4, [("TF1(+)", "i8")])
+    cg.write(path, tmp_path / "a.h5ad")
+    found = cg.read(tmp_path / "a.h5ad")
+    assert found.obsm["RegulonsAUC"]["TF2(+)"].to_dict() == {"a": 1, "a-1": 2, "b": 3}
+    assert list(found.varm["Regulons"].index) == list(data.var_names)
+
+
+def test_a_drive_without_locks(tmp_path, data, assert_same, monkeypatch):
+    path, open_file = saved(data, tmp_path / "a.h5ad"), h5py.h5f.open
+
+    def refusing_locks(name, flags, fapl):
+        if fapl.get_file_locking()[0]:
+            raise OSError(errno.ENOLCK, "Unable to synchronously open file (unable to lock file)")
+        return open_file(name, flags, fapl=fapl)
+
+    monkeypatch.setattr(h5py.h5f, "open", refusing_locks)
+    assert_same(cg.read(path), data)
+
+
+def chunked_store(path, values):
+    """Every array is in several chunks, and those that are all zeros are left out."""
+    import zarr
+
+    saved(anndata.AnnData(values, layers={"counts": sp.csr_matrix(values)}), path)
+    chunks = {"chunks": (20, 20) if isinstance(values, np.ndarray) else (32,)}
+    with warnings.catch_warnings(action="ignore"):
+        anndata.io.write_elem(zarr.open_group(path, use_consolidated=False), "X", values, dataset_kwargs=chunks)
+        zarr.consolidate_metadata(path)
+    return path
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
+def test_a_zarr_store_that_lacks_any_chunk_of_its_matrix_or_names_is_refused(form, tmp_path):
+    values = np.random.default_rng(0).poisson(2, (40, 40)).astype(np.float32)
+    path = chunked_store(tmp_path / "a.zarr", form(values))
+    np.testing.assert_array_equal(cg.read(path).X.toarray(), values)
+    arrays = [
+        path / "obs/_index",
+        *([path / "X"] if form is np.asarray else filter(type(path).is_dir, (path / "X").iterdir())),
+    ]
+    for array in arrays:
+        chunks = sorted(file for file in array.rglob("[0-9]*") if file.is_file())
+        for chunk in {chunks[0], chunks[-1]}:
+            aside = chunk.rename(tmp_path / "aside")
+            with pytest.raises(cg.InputError, match="incomplete"):
+                cg.read(path)
+            aside.rename(chunk)
+    shutil.rmtree(path / "layers/counts/data")
+    with pytest.raises(cg.InputError, match=r"a\.zarr"):
+        cg.read(path)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
+def test_chunks_that_are_rightly_absent(form, tmp_path):
+    values = np.zeros((80, 40), np.float32)
+    values[:, 0] = 1
+    np.testing.assert_array_equal(cg.read(chunked_store(tmp_path / "a.zarr", form(values))).X.toarray(), values)
+
+
 @pytest.mark.parametrize("names", ["gene", "__index_level_0__"])
 def test_parquet_with_its_names_last_as_pandas_stores_them(names, tmp_path, data, assert_same):
     table = pl.DataFrame(data.X.toarray().T, list(data.obs_names), orient="row")
     table.with_columns(pl.Series(names, list(data.var_names))).write_parquet(tmp_path / "a[1].parquet")
-    assert_same(cg.read(tmp_path / "a[1].parquet"), data)
+    assert_same(cg.read(tmp_path / "a[1].parquet", cells=None if names == "gene" else "columns"), data)
 
 
 def test_a_gap_in_parquet(tmp_path):

@@ -1,3 +1,5 @@
+import multiprocessing
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,7 +18,12 @@ TABLES = ["a.csv", "a.tsv", "a.csv.gz", "a.parquet"]
 FORMATS = [*TABLES, "a.mtx", "matrix.mtx.gz", "a.h5ad", "a.zarr"]
 
 TRICKY = ["1-Mar", "NA", "001", "1e5", "7", "nan", "=A1", "-", "'+x", "#N/A", "a,b", 'say "x"', "x;y", "a b", "a\tb"]
-names = st.sampled_from(TRICKY) | st.text("abXY019 ,;\"'#=.-_é林", min_size=1, max_size=6).map(str.strip).filter(bool)
+# A reader of other people's tables would take these for annotations, totals, or the names of the other side.
+MISLEADING = ["cell", "gene", "x", "0", "Length", "batch", "patient", "Total", "__no_feature", "NegPrb1", "fov"]
+MISLEADING += ["ACTB", "RPL10", "CD3E", "ENSG00000000003", "AAACCTGAGCAA-1", "cell1", "gene1"]
+names = st.sampled_from(TRICKY + MISLEADING) | st.text("abXY019 ,;\"'#=.-_é林", min_size=1, max_size=6).map(
+    str.strip
+).filter(bool)
 values = st.just(0) | st.integers(1, 2**24) | st.floats(0, 2.0**127, width=32)
 
 
@@ -29,7 +36,7 @@ def datasets(draw):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(stored=datasets(), cells=st.sampled_from([None, "rows"]))
 def test_what_is_written_reads_back(name, assert_same, stored, cells):
     with tempfile.TemporaryDirectory() as folder:
@@ -85,6 +92,30 @@ def test_zeros_in_any_spelling_and_place(style, counts):
     lines = [f"g{number}," + ",".join(style % count for count in row) for number, row in enumerate(counts)]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.csv").write_text("\n".join(lines))
-        matrix = cg.read(Path(folder, "a.csv")).X
+        matrix = cg.read(Path(folder, "a.csv"), cells="columns").X
     np.testing.assert_array_equal(matrix.toarray().T, counts)
     assert matrix.nnz == np.count_nonzero(counts)
+
+
+def read_in_child(path, results):
+    try:
+        results.put(cg.read(path).X.toarray())
+    except Exception as error:
+        results.put(error)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("name", ["a.csv", "a.mtx", "a.parquet"])
+def test_a_forked_child_reads_or_names_the_spawn_method(name, data, tmp_path):
+    cg.write(data, tmp_path / name)
+    cg.read(tmp_path / name)
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    context.Process(target=read_in_child, args=(tmp_path / name, results), daemon=True).start()
+    found = results.get(timeout=120)
+    if name == "a.parquet":
+        assert isinstance(found, RuntimeError)
+        assert "spawn" in str(found)
+    else:
+        np.testing.assert_array_equal(found, data.X.toarray())

@@ -112,7 +112,7 @@ def test_faults_of_a_folder(change, message, folder):
 def test_matrix_market_as_scipy_writes_it(form, symmetry, tmp_path):
     values = np.array([[1, 0, 2.5], [0, 3, 4], [2.5 if symmetry == "symmetric" else 9, 4, 0]])
     scipy.io.mmwrite(tmp_path / "a.mtx", form(values), symmetry=symmetry)
-    np.testing.assert_array_equal(cg.read(tmp_path / "a.mtx").X.toarray(), values.T)
+    np.testing.assert_array_equal(cg.read(tmp_path / "a.mtx", cells="columns").X.toarray(), values.T)
     np.testing.assert_array_equal(cg.read(tmp_path / "a.mtx", cells="rows").X.toarray(), values)
 
 

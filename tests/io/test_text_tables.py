@@ -66,6 +66,10 @@ VARIATIONS = {
     "tallies of HTSeq": CLEAN + "__no_feature,90,80,70\n__ambiguous,1,1,1\n",
     "featureCounts": '# Program:featureCounts v2.0.1; Command:"featureCounts" "-a" "x.gtf"\n'
     + with_column("Chr,Start,End,Strand,Length", *["1;1,10;50,20;90,+;+,52", "2,5,9,-,5"] * 2).replace(",", "\t"),
+    "a row of cell types": CLEAN.replace("CD3E", "type,T,B,T\nCD3E"),
+    "two rows of header, as pandas writes them": CLEAN.replace("CD3E", "donor,x,y,y\nsymbol,,,\nCD3E"),
+    "stray quotes between tabs": with_column("note", '"5 prime', "x", '3 prime"', '"a" and "b"').replace(",", "\t"),
+    "a line break in a quoted note": with_column("note", '"two,\nlines"', "x", "y", "z"),
     "cells in rows": "cell,CD3E,1-Mar,NA,001\na,1,0,3,0\nb,0,5,0,12\nc,2,0,0,7\n",
     "long": "gene\tcell\tcount\nCD3E\ta\t1\n1-Mar\tb\t5\nNA\ta\t3\n001\tb\t12\n001\tc\t7\nCD3E\tc\t2\n",
     "long, cells first": "barcode,feature,n\na,CD3E,1\nb,1-Mar,5\na,NA,3\nb,001,12\nc,001,7\nc,CD3E,2\n",
@@ -77,7 +81,8 @@ VARIATIONS = {
 def test_a_variation_reads_like_the_clean_file(name, block, file, data, assert_same, monkeypatch):
     if block:
         monkeypatch.setattr(text, "BLOCK_CHARACTERS", block)
-    assert_same(cg.read(file(VARIATIONS[name])), data)
+    has_no_corner = name.startswith(("empty corner", "header of R"))
+    assert_same(cg.read(file(VARIATIONS[name]), cells="columns" if has_no_corner else None), data)
 
 
 FAULTS = {
@@ -94,6 +99,8 @@ FAULTS = {
     "header in line 1 has 3 fields, but the rows have 4": CLEAN.replace(",c\n", "\n"),
     "line 1 is too short": CLEAN.replace("b,c\n", ",\n"),
     "opening quote is not closed": CLEAN.replace("NA", '"NA'),
+    "line 2: a field's opening quote": with_column("note", '"5 prime', "x", '3 prime"', "y"),
+    "line 1 is neither a header nor": "CD3E,NA,NA\nCD4,1,0\nCD8A,0,2\n",
     "'1,200'.* decimals or thousands": TABS.replace("12", "1,200"),
     "'1.200'.* decimals or thousands": TABS.replace("12", "1.200"),
     "both points .* and commas": TABS.replace("12", "1,5").replace("7", "2.5"),
@@ -121,6 +128,11 @@ def test_a_download_that_was_unpacked_but_kept_its_name(file, data, assert_same)
     assert_same(cg.read(file(CLEAN, "table.csv.gz")), data)
 
 
+def test_quotes_within_names_between_tabs(file):
+    lines = ["gene\ta", '"say ""x"""\t1', '"as \\"R\\" does"\t2', '5"UTR\t3', "beta'COP\t4"]
+    assert list(cg.read(file("\n".join(lines))).var_names) == ['say "x"', 'as "R" does', '5"UTR', "beta'COP"]
+
+
 def test_a_fault_far_down_has_its_own_line_number(file, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 500)
     rows = [f"g{number},1,{'x' if number == 1234 else 0}" for number in range(2, 1500)]
@@ -138,22 +150,6 @@ def test_the_decimal_option_settles_a_doubt(field, decimal, value, file):
 
 def test_one_plain_decimal_settles_the_mark_for_the_file(file):
     assert cg.read(file(TABS.replace("12", "1.250").replace("7", "0.693"))).X[1, 3] == 1.25
-
-
-@pytest.mark.parametrize(
-    ("content", "shape"),
-    [
-        (",x,y,z\nAAACCTGAGCAA-1,1,0,2\nAAACCTGAGCTT-1,0,1,0\n", (2, 3)),
-        (",ENSG00000000003,ENSG00000000005,ENSG00000000419\np,1,0,2\nq,0,1,0\n", (2, 3)),
-        (",x,y,z\np,1,0,2\nq,0,1,0\n", (3, 2)),
-        ("p,1,0,2\nq,0,1,0\n", (3, 2)),
-        ("1,0,2\n0,1,0\n", (3, 2)),
-    ],
-)
-def test_genes_are_rows_unless_the_names_say_otherwise(content, shape, file):
-    assert cg.read(file(content)).shape == shape
-    assert cg.read(file(content), cells="rows").shape == (2, 3)
-    assert cg.read(file(content), cells="columns").shape == (3, 2)
 
 
 def test_annotations_of_cells_are_not_taken_for_genes_nor_genes_for_annotations(file):
@@ -212,7 +208,7 @@ def test_an_option_that_cannot_act_raises(option, file):
 
 
 def test_what_cannot_be_read_gets_advice(file, tmp_path):
-    with pytest.raises(cg.InputError, match="write the counts from R"):
-        cg.read(file("x", "seurat.rds"))
+    with pytest.raises(cg.InputError, match="from R"):
+        cg.read(file("x", "seurat.qs"))
     with pytest.raises(cg.InputError, match="no such file"):
         cg.read(tmp_path / "absent.csv")

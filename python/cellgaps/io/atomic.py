@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from cellgaps.errors import InputError
+from cellgaps.io.companions import is_part_of
 from cellgaps.io.files import FilePath, as_path, is_path
-from cellgaps.io.formats.parts import is_part_of
 from cellgaps.io.ledger import ledger
 from cellgaps.io.locks import locked
 from cellgaps.io.signals import sigterm_as_exit

@@ -10,6 +10,7 @@ from typing import IO, Any, TypeAlias, TypeGuard, cast
 import anndata
 
 from cellgaps.errors import InputError
+from cellgaps.forks import ForkError
 from cellgaps.io.ledger import ledger, marked_files
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -54,7 +55,7 @@ def reading(source: FilePath) -> Iterator[Path]:
         if str(error).startswith((f"{path}:", f"{path}{os.sep}")):
             raise
         raise InputError(f"{path}: {error}") from error.__cause__
-    except ImportError:
+    except (ImportError, ForkError):
         raise
     except PermissionError as error:
         raise InputError(f"{path}: permission to read it is denied") from error

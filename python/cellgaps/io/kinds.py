@@ -11,6 +11,7 @@ from xopen import xopen
 
 from cellgaps.errors import InputError
 from cellgaps.io.files import suffix_of
+from cellgaps.io.tables.headers import LITERAL_CORNERS
 
 Kind: TypeAlias = Literal["matrix", "imputation", "factorization", "simulation", "table", "report"]
 
@@ -22,10 +23,11 @@ _IS_OF_KIND: dict[Kind, Callable[[Any], bool]] = {
     "factorization": lambda root: "X" not in root and "uns/cellgaps" in root,
     "simulation": lambda root: "uns/simulation" in root and "uns/cellgaps" not in root,
 }
+_CORNERS = ("gene", "cell", *LITERAL_CORNERS)
 _OPENINGS = {".mtx": rb"%%MatrixMarket", ".html": rb"(?s)<!DOCTYPE html>.*content=\"default-src 'none'; img-src data:;"}
 
 
-def check_replaceable(path: Path, kind: Kind, first_columns: Collection[str] = ("gene", "cell")) -> None:
+def check_replaceable(path: Path, kind: Kind, first_columns: Collection[str] = _CORNERS) -> None:
     """Refuses to replace anything but an older output of this `kind`. A table is known by its first column's name."""
     if not path.exists() or not (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
         return

@@ -15,14 +15,14 @@ class ReadOptions(Options):
     cells: Orientation | None = option(
         None,
         choice(Orientation),
-        "Whether the cells of a table or .mtx file are its rows or its columns. By default they are its columns,"
-        " unless the names plainly say otherwise.",
+        "Whether the cells of a table or .mtx file are its rows or its columns. By default its names and"
+        " headers must tell.",
     )
     genome: str | None = option(None, CHECKED_LATER, "Which genome to take from 10x data that has several, or 'all'.")
     feature_type: str | None = option(
         None,
         CHECKED_LATER,
-        "Which features to take from 10x data: by default 'Gene Expression', or else another type or 'all'.",
+        "Which features to take from a table or 10x data: by default 'Gene Expression', or else another type or 'all'.",
         metavar="TYPE",
     )
     sheet: str | None = option(None, CHECKED_LATER, "Which sheet to take from a workbook that has several.")

@@ -10,18 +10,21 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from cellgaps.data.annotated import annotations_of, layers_of, matrix_of, named, with_plain_tables
+from cellgaps.data.annotated import annotate, annotations_of, layers_of, matrix_of, named, with_plain_tables
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
+from cellgaps.forks import require_polars
 from cellgaps.io.files import FilePath, is_zarr, reading, suffix_of
 from cellgaps.io.formats import tenx
 from cellgaps.io.formats.excel import sheet_as_text
 from cellgaps.io.formats.gct import read_gct
-from cellgaps.io.formats.h5ad import read_h5ad, read_zarr
+from cellgaps.io.formats.h5ad import read_h5ad
 from cellgaps.io.formats.hdf5 import open_hdf5
 from cellgaps.io.formats.loom import read_loom
-from cellgaps.io.formats.market_folder import find_matrix, read_market
+from cellgaps.io.formats.market_folder import read_market, read_market_data
 from cellgaps.io.formats.parquet import read_parquet
+from cellgaps.io.formats.zarr import read_zarr
+from cellgaps.io.ledger import one_call
 from cellgaps.io.options import DecimalMark, Orientation
 from cellgaps.io.options import ReadOptions as ReadOptions
 from cellgaps.io.tables.delimited import read_delimited
@@ -64,7 +67,7 @@ def read(
         InputError: If the file is ambiguous or wrong, or an option does not apply to its format.
     """
     options = ReadOptions.of(locals())
-    with reading(path) as source:
+    with one_call() as files, reading(path) as source:
         data = as_anndata(source, layer, options)
         matrix = matrix_of(data, layer)
         data = annotations_of(data, layer)
@@ -73,6 +76,7 @@ def read(
                 raise InputError(f"it holds values up to {abs(matrix.data).max():g}, which is too large")
             matrix = to_csr(matrix.astype(np.float32))
         data.X = matrix
+        files.mark(data.uns)
     report_size(matrix, source)
     return data
 
@@ -99,11 +103,10 @@ def _open_file(path: Path, options: ReadOptions) -> anndata.AnnData:
         return read_zarr(path)
     if path.is_dir() or suffix_of(path) == ".mtx":
         options.allow("10x or Matrix Market data", "cells", "genome", "feature_type")
-        matrix, genome = find_matrix(path, options.genome) if path.is_dir() else (path, options.genome)
-        return tenx.select_features(read_market(matrix, options.cells), genome, options.feature_type)
+        return read_market_data(path, options)
     if suffix_of(path) not in _HDF5:
-        grid = read_grid(path, options)
-        return grid.to_anndata(options.cells or grid.orientation() or "columns")
+        grid = tenx.typed_by_name(read_grid(path, options).cells_by_genes(options.cells))
+        return tenx.select_features(grid, None, options.feature_type)
     with open_hdf5(path) as file:
         if "obs" in file:
             options.allow("an AnnData file")
@@ -122,12 +125,12 @@ def read_grid(path: Path, options: ReadOptions = DEFAULTS, *, any_value: bool = 
         if suffix in suffixes:
             raise InputError(f"{suffix} files cannot be read: {advice}")
     if suffix == ".mtx":
-        return read_market(path, any_value=any_value)
+        return read_market(path)
     if suffix in (".parquet", ".pq"):
-        options.allow("a Parquet file", "cells")
+        options.allow("a Parquet file", "cells", "feature_type")
         return read_parquet(path)
     if suffix == ".gct":
-        options.allow("a GCT file", "cells", "decimal")
+        options.allow("a GCT file", "cells", "feature_type", "decimal")
         return read_gct(path, options.decimal, any_value=any_value)
     return read_delimited(text_of(path, options), options.decimal, any_value=any_value)
 
@@ -135,23 +138,27 @@ def read_grid(path: Path, options: ReadOptions = DEFAULTS, *, any_value: bool = 
 def text_of(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[TextBlock]:
     """The blocks of a text table or a spreadsheet."""
     if suffix_of(path) in _SHEETS:
-        options.allow("a spreadsheet", "cells", "decimal", "sheet")
+        options.allow("a spreadsheet", "cells", "feature_type", "decimal", "sheet")
         return sheet_as_text(path, options.sheet)
-    options.allow("a text table", "cells", "decimal")
+    options.allow("a text table", "cells", "feature_type", "decimal")
     return read_blocks(path)
 
 
 def _open_in_memory(data: Any, options: ReadOptions) -> anndata.AnnData:
     options.allow("data in memory")
     grid = grid_in_memory(data)
-    if grid.is_long:
-        return grid.to_anndata(grid.orientation() or "columns")
-    if grid.orientation() == "columns":
+    cells = grid.orientation()
+    if grid.is_long and cells is None:
+        raise InputError("nothing tells which of its columns names the cells: call them 'cell' and 'gene'")
+    if not grid.is_long and cells == "columns":
         raise InputError("by its names this frame has genes in rows, but in memory cells are rows: transpose it")
-    return grid.to_anndata("rows")
+    grid = grid.cells_by_genes(cells or "rows")
+    return annotate(grid.values, grid.rows, grid.columns)
 
 
 def grid_in_memory(data: Any) -> Grid:
+    if isinstance(data, pl.LazyFrame | pl.DataFrame):
+        require_polars()
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     if isinstance(data, pl.DataFrame):
@@ -170,7 +177,7 @@ def grid_in_memory(data: Any) -> Grid:
     if len(data.shape) == 2:
         check_shape(*data.shape)
     matrix = to_csr(data)
-    return Grid(matrix, named(None, matrix.shape[0]), named(None, matrix.shape[1]))
+    return Grid(matrix, named(None, matrix.shape[0]), named(None, matrix.shape[1]), "rows", is_literal=True)
 
 
 def report_size(matrix: Matrix, source: Path | None) -> None:

@@ -16,8 +16,8 @@ from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.forks import require_polars
 from cellgaps.io.atomic import atomic_output, check_output
+from cellgaps.io.companions import written_beside
 from cellgaps.io.files import FilePath, as_path, is_path, open_output, origins_of, reading_any, suffix_of
-from cellgaps.io.formats import parts
 from cellgaps.io.formats.market import write_market
 from cellgaps.io.formats.tenx import GENE_EXPRESSION
 from cellgaps.io.kinds import Kind, check_replaceable
@@ -25,6 +25,7 @@ from cellgaps.io.ledger import one_call
 from cellgaps.io.options import Orientation
 from cellgaps.io.read import as_anndata
 from cellgaps.io.stores import write_anndata
+from cellgaps.io.tables.grid import corner_for
 from cellgaps.io.tables.write import SEPARATORS, escaped
 from cellgaps.options import one_of
 
@@ -52,7 +53,7 @@ def check_write(path: FilePath, *inputs: Path | None, kind: Kind = "matrix") -> 
 
 def _check_companions(matrix: Path, inputs: tuple[Path | None, ...]) -> None:
     """The files of names are ours to replace only beside an older matrix, and none may have a twin in other packing."""
-    for path in (matrix, *(check_output(companion, *inputs) for companion in _companions(matrix))):
+    for path in (matrix, *(check_output(companion, *inputs) for companion in written_beside(matrix))):
         twin = path.with_suffix("") if path.suffix.lower() == ".gz" else path.with_name(f"{path.name}.gz")
         for other in (twin,) if matrix.exists() else (twin, path):
             if other.exists():
@@ -78,9 +79,10 @@ def write(data: Any, path: FilePath, *, cells: Orientation | None = None) -> Non
     if suffix == ".mtx":
         _write_10x(matrix, annotations, path)
         return
-    corner, rows, columns = "cell", annotations.obs_names, annotations.var_names
+    rows, columns = annotations.obs_names, annotations.var_names
+    corner = corner_for(rows, columns, cells or "columns")
     if cells != "rows":
-        corner, rows, columns, matrix = "gene", columns, rows, matrix.T.tocsr()
+        rows, columns, matrix = columns, rows, matrix.T.tocsr()
     with atomic_output(path) as draft:
         (_write_parquet if suffix == ".parquet" else _write_text)(matrix, corner, rows, columns, draft)
 
@@ -135,12 +137,6 @@ def _row_blocks(matrix: Matrix, entries: int) -> Iterator[tuple[int, Matrix]]:
         yield start, matrix[start : start + step]
 
 
-def _companions(matrix: Path) -> list[Path]:
-    """`matrix.mtx.gz` gets the names that a 10x folder has."""
-    ending = ".tsv.gz" if matrix.suffix.lower() == ".gz" else ".tsv"
-    return [matrix.with_name(parts.prefixes(matrix)[0] + word + ending) for word in (parts.CELLS[0], parts.GENES[0])]
-
-
 def _write_10x(matrix: Matrix, annotations: anndata.AnnData, path: Path) -> None:
     genes = as_names(annotations.var_names)
     ids = as_names(annotations.var.get("gene_ids", genes))
@@ -148,7 +144,7 @@ def _write_10x(matrix: Matrix, annotations: anndata.AnnData, path: Path) -> None
     tables = ([as_names(annotations.obs_names)], [ids, genes, types])
     with ExitStack() as drafts:  # none is put in place until all are written
         write_market(matrix, drafts.enter_context(atomic_output(path)))
-        for companion, columns in zip(_companions(path), tables, strict=True):
+        for companion, columns in zip(written_beside(path), tables, strict=True):
             table = pl.DataFrame({str(place): _fields(column, ",") for place, column in enumerate(columns)})
             with open_output(drafts.enter_context(atomic_output(companion))) as file:
                 file.write(table.write_csv(include_header=False, separator="\t", quote_style="never").encode())

@@ -8,6 +8,7 @@ import polars as pl
 from cellgaps.data.names import some
 from cellgaps.errors import InputError
 from cellgaps.extras import require
+from cellgaps.forks import require_polars
 from cellgaps.io.tables.text import TextBlock, read_blocks
 
 
@@ -20,6 +21,7 @@ def sheet_as_text(path: Path, sheet: str | None) -> Iterator[TextBlock]:
         if path.suffix.lower() == ".xls" and sheet is None:  # sequencing services give this name to plain text
             return read_blocks(path)
         raise
+    require_polars()
     names = book.sheet_names
     if sheet is None:
         filled = [name for name in names if len(names) == 1 or book.load_sheet(name, header_row=None, n_rows=1).width]

@@ -1,7 +1,6 @@
-"""AnnData, in an .h5ad file or a Zarr store."""
+"""AnnData's .h5ad files."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import anndata
@@ -17,12 +16,12 @@ _BLOCK_ENTRIES = 2**23
 
 def read_h5ad(file: h5py.File) -> anndata.AnnData:
     """A dense X is made sparse a block at a time."""
-    _check_anndata(file)
+    check_anndata(file)
     dense = tuple(name for name in ("X", "raw/X") if _suits_scipy(file.get(name)))
     check_size(file, but=dense)
     width = max((file[name].shape[1] for name in dense), default=1)
     with warnings.catch_warnings(action="ignore"):  # of old formats, and of repeated names, which we report ourselves
-        return anndata.read_h5ad(file.filename, as_sparse=dense, chunk_size=max(_BLOCK_ENTRIES // width, 1))
+        return anndata.read_h5ad(file.id.reopen(), as_sparse=dense, chunk_size=max(_BLOCK_ENTRIES // width, 1))
 
 
 def _suits_scipy(array: Any) -> bool:
@@ -30,17 +29,7 @@ def _suits_scipy(array: Any) -> bool:
     return is_matrix and array.dtype.isnative and array.dtype.kind in "iuf" and array.dtype != np.float16
 
 
-def read_zarr(path: Path) -> anndata.AnnData:
-    import zarr
-
-    with warnings.catch_warnings(action="ignore"):
-        group = zarr.open_group(path, mode="r")
-        _check_anndata(group)
-        check_size(group)
-        return anndata.read_zarr(group)
-
-
-def _check_anndata(group: Any) -> None:
+def check_anndata(group: Any) -> None:
     if "mod" in group:
         raise InputError("it is MuData: save its RNA modality as AnnData, and give that")
     if "obs" not in group or "var" not in group:

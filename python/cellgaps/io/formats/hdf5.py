@@ -19,6 +19,10 @@ def open_hdf5(path: Path) -> h5py.File:
         return h5py.File(path, "r")
     except BlockingIOError as error:
         raise InputError("another program has it open for writing") from error
+    except OSError as error:
+        if "lock" not in str(error):
+            raise
+    return h5py.File(path, "r", locking=False)  # some network drives have no locks
 
 
 def check_size(group: Any, *, but: tuple[str, ...] = ()) -> None:

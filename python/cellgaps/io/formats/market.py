@@ -99,7 +99,7 @@ def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> l
     kinds = {"row": index, "column": index, "value": pl.Float64 if any_value else pl.Float32}
     try:
         columns = parse_columns(text, " ", [kinds[field] for field in header.fields])
-    except pl.exceptions.PolarsError:  # the lines differ in their number of fields
+    except (pl.exceptions.PolarsError, ValueError):  # the lines differ in their number of fields
         raise _fault(_entries(block, first_line), header, -1, 0) from None
     for position, (field, numbers) in enumerate(zip(header.fields, columns, strict=True)):
         if field == "value":

@@ -1,106 +1,149 @@
-"""A Matrix Market file with the names of its genes and cells beside it, as in Cell Ranger's folders."""
+"""A Matrix Market file with the names of its genes and cells beside it, as Cell Ranger and its peers write it."""
 
-import re
-from itertools import zip_longest
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+import anndata
 import pandas as pd
 
-from cellgaps.data.annotated import named
-from cellgaps.data.names import as_names, some
+from cellgaps.data.annotated import annotate, named
+from cellgaps.data.names import some
 from cellgaps.data.sparse import to_csr
 from cellgaps.errors import InputError
-from cellgaps.io.files import reading
-from cellgaps.io.formats import parts
+from cellgaps.io.companions import Companions, companions, matrices_in
+from cellgaps.io.files import reading, suffix_of
 from cellgaps.io.formats.market import read_entries, read_header
-from cellgaps.io.formats.tenx import FEATURE_TYPES
-from cellgaps.io.options import Orientation
+from cellgaps.io.formats.name_lists import as_obs, as_var, below_header, read_list, seems_to_list_names
+from cellgaps.io.formats.tenx import select_features
+from cellgaps.io.options import Orientation, ReadOptions
+from cellgaps.io.pipelines import ALEVIN_LAYERS
 from cellgaps.io.tables.grid import Grid
-from cellgaps.io.tables.headers import names_rows
-from cellgaps.io.tables.text import read_blocks, small_table, trimmed
+from cellgaps.io.tables.orientation import orientation_by_shape
 
-_GENOME_BEFORE_ID = re.compile(r"(.+?)_+(?:ENS[A-Z]*G|FBgn|WBGene)\d")
+log = logging.getLogger("cellgaps")
+
+_DEEPEST_FOLDER = 3
 
 
-def find_matrix(folder: Path, genome: str | None) -> tuple[Path, str | None]:
-    """The matrix in a folder, and the genome that is still to be chosen: Cell Ranger 2 has a folder for each."""
-    matrices = parts.matrices_in(folder)
+class _Names(NamedTuple):
+    obs: pd.DataFrame
+    var: pd.DataFrame
+    cells: Orientation
+
+
+def read_market_data(path: Path, options: ReadOptions) -> anndata.AnnData:
+    """`path` is the matrix, or a folder in or below which there is one."""
+    matrix, genome = _find_matrix(path, options.genome) if path.is_dir() else (path, options.genome)
+    with reading(matrix):
+        header = read_header(matrix)
+        names = _names_beside(matrix, header.shape, options.cells)
+        if names is None:
+            _refuse_unknown_lists(matrix, header.shape, is_whole_folder=path.is_dir())
+            cells = options.cells or orientation_by_shape(header.shape, header.n_entries)
+            n_cells, n_genes = header.shape if cells == "rows" else header.shape[::-1]
+            names = _Names(named(None, n_cells), named(None, n_genes), cells)
+        entries = read_entries(matrix, header)
+    grid = Grid(to_csr(entries if names.cells == "rows" else entries.T), names.obs, names.var)
+    data = select_features(grid, genome, options.feature_type)
+    return _summed_by_gene(data) if "quants_mat" in matrix.name else data
+
+
+def read_market(path: Path) -> Grid:
+    """Reads numbers of any kind, such as uncertainties. With names the cells are rows; without, it stays as it lies."""
+    header = read_header(path)
+    n_rows, n_columns = header.shape
+    names = _names_beside(path, header.shape, None) or _Names(named(None, n_rows), named(None, n_columns), "rows")
+    entries = read_entries(path, header, any_value=True)
+    return Grid(to_csr(entries if names.cells == "rows" else entries.T), names.obs, names.var, "rows")
+
+
+def _find_matrix(folder: Path, genome: str | None) -> tuple[Path, str | None]:
+    """Returns the matrix, and the genome that is still to be chosen: Cell Ranger 2 has a folder for each."""
+    matrices = matrices_in(folder)
     standard = [path for path in matrices if path.name.lower().startswith("matrix.mtx")]
     if len(standard or matrices) == 1:
         return (standard or matrices)[0], genome
     if matrices:
         raise InputError(f"it holds several matrices: give the path of one of {some((m.name for m in matrices), 10)}")
-    below = [path.name for path in sorted(folder.iterdir()) if path.is_dir() and parts.matrices_in(path)]
+    below = [path.name for path in _with_matrices(folder, _DEEPEST_FOLDER)]
     if not below:
-        raise InputError("this folder is no Zarr store, and holds no matrix.mtx or matrix.mtx.gz")
+        raise InputError("this folder is no Zarr store, and holds no .mtx or .mtx.gz file")
     if genome in below:
-        return find_matrix(folder / str(genome), None)
+        return _find_matrix(folder / str(genome), None)
     if len(below) > 1:
         raise InputError(f"it holds several samples or genomes: give the path of one of {some(below, 10)}")
-    return find_matrix(folder / below[0], genome)
+    return _find_matrix(folder / below[0], genome)
 
 
-def read_market(path: Path, cells: Orientation | None = None, *, any_value: bool = False) -> Grid:
-    """Returns the cells as rows. A file of `any_value` that has no names is not expression, and stays as it lies."""
-    with reading(path):
-        header = read_header(path)
-        side = cells or ("rows" if any_value else "columns")
-        n_cells, n_genes = header.shape[:: 1 if side == "rows" else -1]
-        obs, var, side = _names_beside(path, header.shape, cells) or (named(None, n_cells), named(None, n_genes), side)
-        entries = read_entries(path, header, any_value=any_value)
-    return Grid(to_csr(entries if side == "rows" else entries.T), obs, var, "rows")
+def _with_matrices(folder: Path, depth: int) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()) if depth else ():
+        with suppress(PermissionError):
+            if path.is_dir() and (matrices_in(path) or any(_with_matrices(path, depth - 1))):
+                yield path
 
 
-def _names_beside(
-    matrix: Path, shape: tuple[int, int], cells: Orientation | None
-) -> tuple[pd.DataFrame, pd.DataFrame, Orientation] | None:
-    n_rows, n_columns = shape
-    sizes: dict[Orientation, tuple[int, int]] = {"columns": (n_columns, n_rows), "rows": (n_rows, n_columns)}
-    if cells:
-        sizes = {cells: sizes[cells]}
-    # Bare names, as STARsolo gives them, are this matrix's only if they fit it.
-    for beginnings in (parts.prefixes(matrix), [""]):
-        files = [parts.companion(matrix, words, beginnings) for words in (parts.CELLS, parts.GENES)]
-        barcodes, features = (None if file is None else _read_names(file, shape) for file in files)
-        if barcodes is not None and features is not None:
-            for side, size in sizes.items():
-                if (len(barcodes), len(features)) == size:
-                    return named(as_names(barcodes[0])), _features(features), side
-        if any(files) and beginnings != [""]:
-            lists = " and ".join(f"{f.name} lists {len(_read_names(f, shape)):,}" for f in files if f)
-            lack = "" if all(files) else f", but {'features' if files[0] else 'barcodes'}.tsv is missing"
-            raise InputError(f"the parts disagree: the matrix has the shape {shape}, and {lists}{lack}")
+def _names_beside(matrix: Path, shape: tuple[int, int], cells: Orientation | None) -> _Names | None:
+    found = list(companions(matrix, filter(Path.is_file, matrix.parent.iterdir())))
+    # A whole pair of lists goes before half of one.
+    for files in sorted(found, key=lambda files: not (files.cells and files.genes)):
+        if names := _fitted(files, shape, cells):
+            return names
+        if files.are_its_own:
+            raise InputError(_disagreement(files, shape, cells))
     return None
 
 
-def _read_names(path: Path, shape: tuple[int, int]) -> pd.DataFrame:
-    with reading(path):
-        rows = [record.fields for record in small_table(read_blocks(path))]
-    if len(rows) - 1 in shape and (names_rows(rows[0][0]) or trimmed(rows[0]) == ["x"]):  # a header, R's among them
-        del rows[0]
-    columns = [column for column in zip_longest(*rows, fillvalue="") if any(column)]
-    if len(columns) > 1 and all(field == str(number) for number, field in enumerate(columns[0], 1)):
-        del columns[0]  # R's row numbers
-    return pd.DataFrame(dict(enumerate(columns)), dtype=object)
-
-
-def _features(table: pd.DataFrame) -> pd.DataFrame:
-    """Genes go by their symbols, as in scanpy."""
-    if table.shape[1] == 1:
-        return named(as_names(table[0]))
-    ids, symbols = as_names(table[0]), as_names(table[1])
-    var = pd.DataFrame(
-        {"gene_ids": ids}, index=as_names(symbol or id_ for symbol, id_ in zip(symbols, ids, strict=True))
+def _disagreement(files: Companions, shape: tuple[int, int], cells: Orientation | None) -> str:
+    genes, barcodes = (
+        f"{path.name} lists {len(read_list(path)):,}" if path else f"the list of {kind} is missing"
+        for path, kind in ((files.genes, "genes"), (files.cells, "cells"))
     )
-    if table.shape[1] > 2:
-        known = {name.lower(): name for name in FEATURE_TYPES}
-        spelt = {text: known.get(" ".join(text.lower().split()), text) for text in table[2].unique()}
-        if set(spelt.values()) & set(known.values()):
-            if "" in spelt:
-                raise InputError(f"its list of features gives no type for {some(var.index[table[2] == ''])}")
-            var["feature_types"] = table[2].map(spelt).to_numpy()
-    # With several genomes, Cell Ranger puts the name of one before each ID.
-    genomes = [match[1] if "_" in id_ and (match := _GENOME_BEFORE_ID.match(id_)) else "" for id_ in ids]
-    if len(set(genomes) - {""}) > 1:
-        var["genome"] = genomes
-    return var
+    matrix = f"{shape[0]:,} rows and {shape[1]:,} columns" + (f" (read with cells={cells!r})" if cells else "")
+    return f"the parts disagree: the matrix has {matrix}, {genes}, and {barcodes}"
+
+
+def _fitted(files: Companions, shape: tuple[int, int], cells: Orientation | None) -> _Names | None:
+    """The names, if the lists are as long as the sides of the matrix."""
+    if not files.cells or not files.genes:
+        return None
+    layout, cell_rows, gene_rows = files.layout, read_list(files.cells), read_list(files.genes)
+    fits = {}
+    for orientation in [cells] if cells else ("rows", "columns"):
+        n_cells, n_genes = shape if orientation == "rows" else shape[::-1]
+        tables = below_header(cell_rows, n_cells, layout), below_header(gene_rows, n_genes, layout)
+        if tables[0] is not None and tables[1] is not None:
+            fits[orientation] = tables[0], tables[1]
+    if not fits:
+        return None
+    chosen = next(iter(fits)) if len(fits) == 1 else layout.cells or orientation_by_shape(shape, 0)
+    barcodes, features = fits[chosen]
+    symbols = read_list(files.symbols) if files.symbols else []
+    if features.shape[1] == 1 and len(symbols) == len(features):
+        features[1] = [fields[0] for fields in symbols]
+    return _Names(as_obs(barcodes), as_var(features), chosen)
+
+
+def _refuse_unknown_lists(matrix: Path, shape: tuple[int, int], *, is_whole_folder: bool) -> None:
+    """Reading on without the names would lose them, and might turn the matrix the wrong way."""
+    others = [path for path in sorted(matrix.parent.iterdir()) if path.is_file() and suffix_of(path) != ".mtx"]
+    others = [path for path in others if path.name[0] != "." and (is_whole_folder or seems_to_list_names(path, shape))]
+    if others:
+        stem = matrix.name[: matrix.name.lower().rindex(".mtx")]
+        raise InputError(
+            f"{some((path.name for path in others), 5)} may hold its names, but in no layout that is known. Call the"
+            f" lists {stem}_barcodes.tsv and {stem}_features.tsv. To do without names, move the matrix away from them."
+        )
+
+
+def _summed_by_gene(data: anndata.AnnData) -> anndata.AnnData:
+    """Adds up the spliced, unspliced and ambiguous counts of alevin-fry's USA mode, and keeps each as a layer."""
+    n_genes = data.n_vars // len(ALEVIN_LAYERS)
+    expected = [gene + ending for ending in ALEVIN_LAYERS.values() for gene in data.var_names[:n_genes]]
+    if not n_genes or expected != list(data.var_names):
+        return data
+    layers = {name: data.X[:, at * n_genes : (at + 1) * n_genes] for at, name in enumerate(ALEVIN_LAYERS)}
+    log.info("added up the layers %s; layer= (--layer) takes one of them", some(layers))
+    return annotate(to_csr(sum(layers.values())), data.obs, data.var[:n_genes], layers=layers)

@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 
 from cellgaps.errors import InputError
+from cellgaps.forks import require_polars
 from cellgaps.io.tables.frames import from_polars
 from cellgaps.io.tables.grid import Grid
 from cellgaps.memory import require_memory
 
 
 def read_parquet(path: Path) -> Grid:
+    require_polars()
     lazy = pl.scan_parquet(path, glob=False)
     height = lazy.select(pl.len()).collect().item()
     require_memory(100 * height, f"reading {height:,} rows")

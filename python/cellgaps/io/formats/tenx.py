@@ -1,6 +1,7 @@
 """Cell Ranger's .h5 files, and the choice among the genomes and feature types of 10x data."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import anndata
@@ -14,13 +15,14 @@ from cellgaps.data.names import as_names, some
 from cellgaps.data.sparse import to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.formats.hdf5 import check_size, read_strings
+from cellgaps.io.pipelines import OTHER_FEATURES
 from cellgaps.io.tables.grid import Grid
 
 log = logging.getLogger("cellgaps")
 
 GENE_EXPRESSION = "Gene Expression"
 _CAPTURES = (f"{kind} Capture" for kind in ("Antibody", "CRISPR Guide", "Multiplexing", "Antigen"))
-FEATURE_TYPES = (GENE_EXPRESSION, *_CAPTURES, "Peaks", "Custom")
+FEATURE_TYPES = (GENE_EXPRESSION, *_CAPTURES, "Peaks", "Custom", *OTHER_FEATURES)
 
 
 def read_h5(file: h5py.File, genome: str | None) -> tuple[Grid, str | None]:
@@ -55,7 +57,18 @@ def _chosen_genome(genomes: list[str], genome: str | None) -> str:
     return genome or genomes[0]
 
 
+def typed_by_name(grid: Grid) -> Grid:
+    """Gives a cells x genes table its `feature_types`, where some names are those of antibodies or controls."""
+    names = grid.columns.index
+    found = {kind: names.str.fullmatch(pattern) for kind, pattern in OTHER_FEATURES.items()}
+    if grid.is_literal or not any(mask.any() for mask in found.values()):
+        return grid
+    types = np.select(list(found.values()), list(found), GENE_EXPRESSION)
+    return replace(grid, columns=grid.columns.assign(feature_types=types))
+
+
 def select_features(grid: Grid, genome: str | None, feature_type: str | None) -> anndata.AnnData:
+    """Takes the features of one type and one genome from a cells x genes table."""
     var = grid.columns
     keep = np.ones(len(var), np.bool_)
     if feature_type != "all" and (feature_type or "feature_types" in var):

@@ -1,14 +1,18 @@
 """Fields of text as numbers, with a point or a comma as their decimal mark."""
 
+import csv
+import io
 import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 import polars as pl
 
 from cellgaps.errors import InputError
+from cellgaps.forks import polars_works
 from cellgaps.io.options import DecimalMark
 
 Place: TypeAlias = Callable[[int], str]
@@ -40,6 +44,21 @@ def is_text(field: str) -> bool:
 
 def parse_columns(text: bytes, separator: str, kinds: list[type[pl.DataType]]) -> list[npt.NDArray[Any]]:
     """Parses lines of numbers into an array for each column, with NaN for whatever is missing or no number."""
+    if not polars_works():  # in a forked child, pandas does the same more slowly
+        frame = pd.read_csv(
+            io.BytesIO(text),
+            sep=separator,
+            header=None,
+            quoting=csv.QUOTE_NONE,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+        columns = (
+            each if each.dtype.kind in "iuf" else pd.to_numeric(each.astype(str), "coerce") for _, each in frame.items()
+        )
+        with np.errstate(over="ignore"):
+            dtypes = (np.float32 if kind == pl.Float32 else np.float64 for kind in kinds)
+            return [column.to_numpy(dtype) for column, dtype in zip(columns, dtypes, strict=True)]
     schema = {str(column): kind for column, kind in enumerate(kinds)}
     table = pl.read_csv(text, has_header=False, separator=separator, schema=schema, quote_char=None, ignore_errors=True)
     return [column.to_numpy() for column in table]

@@ -12,15 +12,17 @@ from cellgaps.errors import InputError
 from cellgaps.io.options import DecimalMark
 from cellgaps.io.tables.decimals import NumberParser
 from cellgaps.io.tables.grid import Grid, Label, from_table
-from cellgaps.io.tables.layout import Layout, find_layout, sampled
+from cellgaps.io.tables.layout import Layout, find_layout
 from cellgaps.io.tables.text import Record, TextBlock, fitted, split, trimmed, unescaped
 
 _ZERO = re.compile(rb"\n0([.,]0{1,8})?\n")
 
 
 def read_delimited(blocks: Iterator[TextBlock], decimal: DecimalMark | None, *, any_value: bool = False) -> Grid:
-    sample, blocks = sampled(blocks)
-    return from_table(*read_rows(blocks, find_layout(sample), decimal, any_value=any_value))
+    layout, blocks = find_layout(blocks)
+    start, stop = layout.numbers.start, layout.numbers.stop
+    notes = {fields[0] or f"line {line}": fields[start:stop] for line, fields in layout.notes}
+    return from_table(*read_rows(blocks, layout, decimal, any_value=any_value), notes)
 
 
 def read_rows(
@@ -63,8 +65,7 @@ def _taken_apart(block: TextBlock, layout: Layout) -> tuple[Sequence[int], list[
     to_lines = bytes.maketrans(separator.encode(), b"\n")
     kept, numbers = [], []
     labels: list[str] = []
-    lines = block.lines()
-    for number, line in lines:
+    for number, line in block.lines():
         match = leading.match(line) if stop == width else None
         rest = line[match.end() :] if match else ""
         if match and rest[-1].isdigit() and rest.count(separator) == stop - start - 1 and '"' not in rest:
@@ -72,7 +73,7 @@ def _taken_apart(block: TextBlock, layout: Layout) -> tuple[Sequence[int], list[
             labels += [name.strip('"') for name in match.groups()] if '"' in line else match.groups()
             numbers.append(rest.encode().translate(to_lines))
         else:
-            fields = split(number, line, separator, lines)
+            fields = split(number, line, separator)
             if not trimmed(fields) or (line.startswith("#") and len(trimmed(fields)) < stop):
                 continue
             fields = fitted(Record(number, fields), width)

@@ -12,7 +12,7 @@ from cellgaps.data.names import as_names
 from cellgaps.data.sparse import stacked, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.tables.grid import Grid, Label, from_table
-from cellgaps.io.tables.headers import is_label, names_rows
+from cellgaps.io.tables.headers import LITERAL_CORNERS, is_label, names_rows
 
 _BLOCK_ENTRIES = 2**24
 _PANDAS_INDEX = "__index_level_0__"
@@ -41,7 +41,8 @@ def _from_columns(
     """Columns of text are labels, as are those at either edge whose headers say so. The others are the matrix."""
     if not height or not headers:
         raise InputError(f"the table is empty: it has {height:,} rows and {len(headers):,} columns")
-    span = [at for at, header in enumerate(headers) if numeric[at] and not is_label(header)]
+    is_literal = headers[0] in LITERAL_CORNERS
+    span = [at for at, header in enumerate(headers) if numeric[at] and (is_literal or not is_label(header))]
     if not span:
         raise InputError("the table has no columns of numbers")
     inside = [at for at in range(span[0], span[-1] + 1) if numeric[at]]

@@ -2,32 +2,35 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import anndata
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
 import scipy.sparse as sp
 
-from cellgaps.data.annotated import annotate, named
-from cellgaps.data.names import as_names, some
+from cellgaps.data.annotated import named
+from cellgaps.data.names import Names, as_names, some
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.options import Orientation
-from cellgaps.io.tables.headers import is_annotation, is_label, names_cells, names_genes
-from cellgaps.io.tables.orientation import orientation_by_names
+from cellgaps.io.pipelines import COSMX_CELL, COSMX_FIELD, OTHER_FEATURES, TALLY, value_columns
+from cellgaps.io.tables.annotations import suspected_cells, suspected_genes, without_annotations
+from cellgaps.io.tables.headers import (
+    LITERAL_CORNERS,
+    is_annotation,
+    is_label,
+    names_cells,
+    names_genes,
+    orientation_by_headers,
+)
+from cellgaps.io.tables.orientation import orientation_by_names, orientation_by_shape
 from cellgaps.memory import check_shape
 
 log = logging.getLogger("cellgaps")
 
-# HTSeq and STAR list these among the genes, for the reads that belong to none.
-_TALLY = re.compile(
-    r"(__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
-    r"|N_(unmapped|multimapping|noFeature|ambiguous)"
-)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -49,34 +52,76 @@ class Grid:
     """Where the headers or the format put the cells."""
     is_long: bool = False
     """Whether it came as one row for each entry, and so has no orientation of its own."""
+    is_literal: bool = False
+    """Whether all of its numbers are known to be the matrix, and to lie as stated."""
 
     def orientation(self) -> Orientation | None:
-        return orientation_by_names(self.rows.index, self.columns.index) or self.stated
+        """Where the names and headers put the cells, if they tell."""
+        return (
+            self.stated if self.is_literal else orientation_by_names(self.rows.index, self.columns.index, self.stated)
+        )
 
-    def to_anndata(self, cells: Orientation) -> anndata.AnnData:
+    def cells_by_genes(self, cells: Orientation | None) -> "Grid":
+        """Turns the cells into rows, and sets annotations aside. Without `cells`, the evidence must tell."""
+        cells = cells or self.orientation() or orientation_by_shape(self.values.shape, self.values.nnz)
         check_shape(*self.values.shape[:: 1 if cells == "rows" else -1])
-        if cells == "rows":
-            return annotate(self.values, self.rows, self.columns)
-        return annotate(self.values.T.tocsr(), self.columns, self.rows)
+        parts = (
+            (self.values, self.rows, self.columns)
+            if cells == "rows"
+            else (self.values.T.tocsr(), self.columns, self.rows)
+        )
+        return Grid(*(parts if self.is_literal else without_annotations(*parts)), "rows", is_literal=self.is_literal)
 
 
-def from_table(values: Matrix, headers: list[str], labels: list[Label]) -> Grid:
-    """Joins the numbers of a table to its other columns, of which the first gives the rows' names."""
-    if len(labels) > 1 and not names_genes(labels[0].header) and not names_cells(labels[0].header):
-        first = labels[0].values
-        if any(all(str(value) == str(number) for number, value in enumerate(first, start)) for start in (0, 1)):
-            labels = labels[1:]  # these are row numbers
+def corner_for(cell_names: Names, gene_names: Names, cells: Orientation) -> str:
+    """The corner under which a table with these names reads back as it was written."""
+    rows, columns = (cell_names, gene_names) if cells == "rows" else (gene_names, cell_names)
+    special = (TALLY, _TOTAL, *OTHER_FEATURES.values())
+    could_mislead = (
+        orientation_by_names(rows, columns, cells) != cells
+        or suspected_cells(cell_names)
+        or suspected_genes(gene_names)
+        or any(map(is_label, columns))
+        or any(pattern.fullmatch(name) for names in (rows, columns) for name in names for pattern in special)
+        or value_columns(list(columns))
+    )
+    literal = next(corner for corner, orientation in LITERAL_CORNERS.items() if orientation == cells)
+    return literal if could_mislead else literal.partition("\\")[0]
+
+
+def from_table(values: Matrix, headers: list[str], labels: list[Label], notes: Mapping[str, list[str]] = {}) -> Grid:
+    """Joins the numbers of a table to its other columns, which name its rows, and to any `notes` on its columns."""
+    columns = _named(headers, "column").assign(**notes)
+    if labels and (stated := LITERAL_CORNERS.get(labels[0].header)):
+        return Grid(values, annotated_rows(labels), columns, stated, is_literal=True)
+    if {COSMX_FIELD, COSMX_CELL} <= {label.header for label in labels}:
+        values, labels = _cells_of_cosmx(values, labels)
+    if len(labels) > 1 and _holds_row_numbers(labels[0]):
+        labels = labels[1:]
     if pivoted := _from_long_table(values, headers, labels):
         return pivoted
-    if not labels:
-        return Grid(values, named(None, values.shape[0]), _named(headers, "column"))
     labels = sorted(labels, key=lambda label: is_annotation(label.header))
-    corner = labels[0].header
-    stated: Orientation | None = "rows" if names_cells(corner) else "columns" if names_genes(corner) else None
-    return _without_summaries(Grid(values, annotated_rows(labels), _named(headers, "column"), stated))
+    rows = annotated_rows(labels) if labels else named(None, values.shape[0])
+    return _without_summaries(Grid(values, rows, columns, orientation_by_headers([header for header, _ in labels])))
 
 
-def annotated_rows(labels: list[Label]) -> pd.DataFrame:
+def _holds_row_numbers(label: Label) -> bool:
+    if names_genes(label.header) or names_cells(label.header):
+        return False
+    return any(all(str(value) == str(row) for row, value in enumerate(label.values, start)) for start in (0, 1))
+
+
+def _cells_of_cosmx(values: Matrix, labels: list[Label]) -> tuple[Matrix, list[Label]]:
+    """Names each cell by its number and its field of view, as squidpy does, and drops what lies outside the cells."""
+    numbers, fields = (dict(labels)[header].astype(str) for header in (COSMX_CELL, COSMX_FIELD))
+    inside = (numbers != "0").to_numpy()
+    if not inside.all():
+        log.warning("left out %d rows with %s 0: they count what lies outside the cells", (~inside).sum(), COSMX_CELL)
+    labels = [Label("cell", numbers + "_" + fields), *labels]
+    return values[inside], [Label(header, column[inside]) for header, column in labels]
+
+
+def annotated_rows(labels: list[Label], *, quietly: bool = False) -> pd.DataFrame:
     """A table that is indexed by the first of the `labels`, and holds the others."""
     (_, names), *notes = labels
     rows = _named(names, "row")
@@ -85,7 +130,7 @@ def annotated_rows(labels: list[Label]) -> pd.DataFrame:
         is_whole = column.astype(str).str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
         key = header if header and header not in rows else f"column {position}"
         rows[key] = np.asarray(column).astype(np.int64) if is_whole else np.asarray(column)
-    if notes:
+    if notes and not quietly:
         level = logging.INFO if all(is_label(header) for header, _ in notes) else logging.WARNING
         log.log(level, "kept beside the matrix, as annotations: %s", some(rows.columns, 10))
     return rows
@@ -100,16 +145,17 @@ def _named(names: Iterable[object], what: str) -> pd.DataFrame:
 
 def _from_long_table(values: Matrix, headers: list[str], labels: list[Label]) -> Grid | None:
     """Pivots a table in which each row holds a gene, a cell and their value. Returns None for any other table."""
-    genes = [column for header, column in labels if names_genes(header)]
-    cells = [column for header, column in labels if names_cells(header)]
+    genes = [at for at, label in enumerate(labels) if names_genes(label.header)]
+    cells = [at for at, label in enumerate(labels) if names_cells(label.header)]
     if genes and cells:
         if len(headers) > 1:
             raise InputError(f"with a row for each gene and cell, it must have one column of values: {some(headers)}")
-        return _pivoted(values, genes[0], cells[0], "columns")
+        first, second = sorted((genes[0], cells[0]))
+        return _pivoted(values, labels[first].values, labels[second].values, "rows" if first in cells else "columns")
     is_narrow = len(headers) == 1 and len(labels) == 2 and len(genes) < 2
     if is_narrow and not any(column.is_unique for _, column in labels):
-        cells_first = names_cells(labels[0].header) or names_genes(labels[1].header)
-        return _pivoted(values, labels[0].values, labels[1].values, "rows" if cells_first else None)
+        stated: Orientation | None = "rows" if cells == [0] or genes == [1] else "columns" if cells or genes else None
+        return _pivoted(values, labels[0].values, labels[1].values, stated)
     return None
 
 
@@ -134,11 +180,12 @@ def _without_summaries(grid: Grid) -> Grid:
         return grid
     dropped = [*rows.index[~keep_rows], *columns.index[~keep_columns]]
     log.warning("left out %s: totals or tallies, not genes or cells", some(dropped, 10))
-    return Grid(values[keep_rows][:, keep_columns], rows[keep_rows], columns[keep_columns], grid.stated)
+    stated = grid.stated or ("columns" if any(map(TALLY.fullmatch, rows.index[~keep_rows])) else None)
+    return Grid(values[keep_rows][:, keep_columns], rows[keep_rows], columns[keep_columns], stated)
 
 
 def _not_summaries(values: Any, names: pd.DataFrame) -> npt.NDArray[np.bool_]:
-    keep = np.array([_TALLY.fullmatch(name) is None for name in names.index], np.bool_)
+    keep = np.array([TALLY.fullmatch(name) is None for name in names.index], np.bool_)
     for end in {0, len(names) - 1} if len(names) > 1 else ():
         if _TOTAL.fullmatch(names.index[end]):
             totals = values[[end]].toarray().ravel()

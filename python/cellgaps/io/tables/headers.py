@@ -2,14 +2,23 @@
 
 import re
 
-_OF_GENES = r"(ensembl|ens|entrez|ncbi|hgnc|mgi|external)?(gene|feature|transcript|probe|probeset)"
-_GENE = re.compile(rf"{_OF_GENES}s?(id|name|symbol|shortname)?s?|(ensembl|entrez|ncbi|hgnc|mgi)(id)?|(hgnc|mgi)?symbol")
-_CELL = re.compile(r"(cell|barcode|cellbarcode|spot)s?(id|name)?s?|obsnames")
-_ANY_NAME = re.compile(r"|id|names?|index|rownames?|varnames|idref|unnamed0|indexlevel0|trackingid|sample(id|name)?")
-_ANNOTATION = re.compile(
-    r"chr|chrom|chromosome|start|end|strand|description|(gene|transcript|effective)?(length|width|type|biotype)"
-    r"|label|celltype|(assigned|seurat)?clusters?|leiden|louvain|batch"
+from cellgaps.io.options import Orientation
+
+LITERAL_CORNERS: dict[str, Orientation] = {"gene\\cell": "columns", "cell\\gene": "rows"}
+"""A table with such a corner holds one column of names and the matrix, whatever the names may seem to say."""
+
+_OF_GENES = r"(ensembl|ens|entrez|ncbi|hgnc|mgi|external)?(gene|feature|transcript|probe|probeset|bioproduct)"
+_GENE = re.compile(
+    rf"{_OF_GENES}s?(id|name|symbol|shortname)?s?|(ensembl|entrez|ncbi|hgnc|mgi)(id)?|(hgnc|mgi|hugo)?symbol|varnames"
 )
+_CELL = re.compile(r"(cell|barcode|cellbarcode|spot)s?(id|name|index)?s?|obsnames|bcwells")
+_ANY_NAME = re.compile(r"|id|names?|index|rownames?|idref|unnamed0|indexlevel0|trackingid|sample(id|name)?")
+_LOCUS = re.compile(r"chr|chrom|chromosome|strand|(gene|transcript)?biotype")
+_CELL_NOTE = re.compile(
+    r"label|celltype|(assigned|seurat)?clusters?|leiden|louvain|batch|fov|origident"
+    r"|n(count|feature)(rna|sct)|n(counts|genes|umi)(bycounts)?|totalcounts|(percent|pctcounts)(mt|mito)"
+)
+_OTHER_NOTE = re.compile(r"start|end|description|(gene|transcript|effective)?(length|width|type)")
 
 
 def names_genes(header: str) -> bool:
@@ -22,7 +31,7 @@ def names_cells(header: str) -> bool:
 
 def names_rows(header: str) -> bool:
     """Whether it stands above the names of the rows, as "gene", "Cell ID" and an empty corner do."""
-    return names_genes(header) or names_cells(header) or _ANY_NAME.fullmatch(_bare(header)) is not None
+    return any(words.fullmatch(_bare(header)) for words in (_GENE, _CELL, _ANY_NAME)) or header in LITERAL_CORNERS
 
 
 def is_label(header: str) -> bool:
@@ -31,7 +40,21 @@ def is_label(header: str) -> bool:
 
 
 def is_annotation(header: str) -> bool:
-    return _ANNOTATION.fullmatch(_bare(header)) is not None
+    return any(words.fullmatch(_bare(header)) for words in (_LOCUS, _CELL_NOTE, _OTHER_NOTE))
+
+
+def annotates_cells(header: str) -> bool:
+    return _CELL_NOTE.fullmatch(_bare(header)) is not None
+
+
+def orientation_by_headers(headers: list[str]) -> Orientation | None:
+    """Where the headers of the columns beside the matrix put the cells. The first that says anything decides."""
+    for header in headers:
+        if names_cells(header):
+            return "rows"
+        if names_genes(header) or _LOCUS.fullmatch(_bare(header)):
+            return "columns"
+    return None
 
 
 def _bare(header: str) -> str:

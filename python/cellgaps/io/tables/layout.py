@@ -1,16 +1,19 @@
 """Works out, from the first lines of a text table, its separator, its header and which columns hold the matrix."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain, islice, pairwise, takewhile
 from typing import NamedTuple
 
 from cellgaps.errors import InputError
+from cellgaps.io.pipelines import STAR_FIRST_TALLY, TALLY, value_columns
+from cellgaps.io.tables.annotations import describes_cells
 from cellgaps.io.tables.decimals import is_number, is_text
-from cellgaps.io.tables.headers import is_label, names_rows
+from cellgaps.io.tables.headers import LITERAL_CORNERS, is_label, names_rows
 from cellgaps.io.tables.text import Record, TextBlock, fitted, guess_separator, trimmed, usual
 
+_BLOCKS_AHEAD = 8
 _FEWEST_LINES = 12
 _MOST_LINES = 500
 _SAMPLE_CHARACTERS = 2**17
@@ -25,26 +28,32 @@ class Layout(NamedTuple):
     headers: list[str]
     numbers: range
     first_line: int
+    notes: Sequence[Record] = ()
+    """Rows between the header and the matrix that annotate its columns."""
 
 
-def sampled(blocks: Iterator[TextBlock]) -> tuple[TextBlock, Iterator[TextBlock]]:
-    """Returns enough of the first lines to judge by, and all the blocks again."""
-    taken: list[TextBlock] = []
-    for block in blocks:
-        taken.append(block)
-        if block.first_line + block.text.count("\n") > _FEWEST_LINES:
-            break
-    lines = "\n".join(block.text for block in taken).split("\n", _MOST_LINES)[:_MOST_LINES]
+def find_layout(blocks: Iterator[TextBlock]) -> tuple[Layout, Iterator[TextBlock]]:
+    """Returns the layout, and all the blocks again."""
+    ahead = list(islice(blocks, _BLOCKS_AHEAD))
+    tops = (block.text.split("\n", _MOST_LINES)[:_MOST_LINES] for block in ahead)
+    lines = list(islice(chain.from_iterable(tops), _MOST_LINES))
     sizes = accumulate(len(line) * (not line.startswith("#")) for line in lines)
     del lines[max(sum(size <= _SAMPLE_CHARACTERS for size in sizes), _FEWEST_LINES) :]
-    if not any(line.strip() for line in lines):
+    filled = [line for line in lines if line.strip()]
+    if not filled:
         raise InputError("the file is empty")
-    return TextBlock(1, "\n".join(lines)), chain(taken, blocks)
+    sample = TextBlock(1, "\n".join(lines))
+    corner = next(filter(lines[0].startswith, LITERAL_CORNERS), None)
+    if corner and (separator := lines[0][len(corner) :][:1]) in ("\t", ","):
+        (_, headers) = next(sample.records(separator))
+        layout = Layout(separator, headers, range(1, len(headers)), 2)
+    else:
+        ends = (line if '"' in line else line[-2000:] for line in filled[-_FEWEST_LINES:])
+        layout = _judged(sample, guess_separator(ends, is_number), ahead[-1].text.rstrip().rpartition("\n")[2])
+    return layout, chain((ahead.pop(0) for _ in range(len(ahead))), blocks)
 
 
-def find_layout(sample: TextBlock) -> Layout:
-    last_lines = [line for _, line in sample.lines() if line.strip()][-_FEWEST_LINES:]
-    separator = guess_separator((line if '"' in line else line[-2000:] for line in last_lines), is_number)
+def _judged(sample: TextBlock, separator: str, last_line: str) -> Layout:
     records: list[Record] = []
     with suppress(InputError):  # a faulty line is reported when the rows are read
         records.extend(sample.records(separator))
@@ -57,19 +66,58 @@ def find_layout(sample: TextBlock) -> Layout:
     filled = usual(len(trimmed(row.fields)) for row in rows)
     rows = [row for row in rows if len(trimmed(row.fields)) >= filled]  # spreadsheets pad their titles
     width = max(len(trimmed(row.fields)) for row in rows)
-    header = _header([record for record in records if record.line < rows[0].line], rows[0], width)
+    # HTSeq ends with tallies, which are empty below its attributes of genes. Those may be numbers, such as an exon's.
+    name, *others = last_line.split(separator)
+    n_labels = 1 + len(list(takewhile("".__eq__, others))) if TALLY.fullmatch(name) else 0
+    header = _header([record for record in records if record.line < rows[0].line], rows, width)
     if header is None:
-        first = len(list(takewhile(lambda column: _holds_text(rows, column), range(width))))
-        if not first and width > 1 and len(rows) >= 10 and _holds_ids(rows, 0) and not _holds_ids(rows, 1):
-            raise InputError("the first column may hold numeric IDs or be part of the matrix: put a header above it")
-        names = [""] * first + [str(position) for position in range(width - first)]
-        return Layout(separator, names, range(first, width), rows[0].line)
-    rows = [row for row in rows if row.line > header.line]
+        return _without_header(separator, rows, width, n_labels)
+    below = [record for record in records if record.line > header.line]
+    notes = _notes(below, width)
+    rows = [row for row in rows if row.line > (notes or [header])[-1].line]
     if not rows:
         raise InputError(f"there are no rows below the header in line {header.line}")
-    names = _headers(header, rows, width)
-    first_line = next(record.line for record in records if record.line > header.line)
-    return Layout(separator, names, _numbers(names, rows), first_line)
+    headers = _headers(header, rows, width)
+    numbers = value_columns(headers) or _numbers(headers, rows, n_labels)
+    kept = [Record(note.line, fitted(note, len(headers))) for note in notes if any(note.fields[1:])]
+    return Layout(separator, headers, numbers, below[len(notes)].line, kept)
+
+
+def _without_header(separator: str, rows: list[Record], width: int, n_labels: int) -> Layout:
+    start = n_labels + len(list(takewhile(lambda column: _holds_text(rows, column), range(n_labels, width))))
+    if start >= width:
+        raise InputError("the table has no columns of numbers, apart from names and annotations")
+    if not start and width > 1 and len(rows) >= 10 and _holds_ids(rows, 0) and not _holds_ids(rows, 1):
+        raise InputError("the first column may hold numeric IDs or be part of the matrix: put a header above it")
+    if rows[0].fields[0] == STAR_FIRST_TALLY and width == 4:
+        raise InputError(
+            "it is STAR's ReadsPerGene, whose three columns count one sample without strands, by the forward and by the"
+            " reverse strand. Keep the column that suits your library."
+        )
+    return Layout(separator, [""] * start + list(map(str, range(width - start))), range(start, width), rows[0].line)
+
+
+def _edges(fields: list[str]) -> list[str]:
+    return fields if len(fields) <= 2 * _EDGE else fields[:_EDGE] + fields[-_EDGE:]
+
+
+def _is_row(fields: list[str]) -> bool:
+    return any(map(is_number, _edges(trimmed(fields)))) and not fields[0].startswith("#")
+
+
+def _notes(below: list[Record], width: int) -> list[Record]:
+    """The rows of text below the header, such as cell types, with any rows of numbers above and between them."""
+    count = 0
+    for at, (_, fields) in enumerate(below[:_EDGE], 1):
+        last = fields[1:width][-_EDGE:]
+        is_full = len(fields) >= width and not fields[0].startswith("#")
+        if (is_full and any(map(is_text, last)) and not any(map(is_number, last))) or (
+            count and at == count + 1 and not any(last)
+        ):
+            count = at
+        elif not is_label(fields[0]) and not describes_cells(fields[0]):
+            break
+    return below[:count]
 
 
 def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
@@ -85,16 +133,9 @@ def _headers(header: Record, rows: list[Record], width: int) -> list[str]:
     return ["", *names]
 
 
-def _edges(fields: list[str]) -> list[str]:
-    return fields if len(fields) <= 2 * _EDGE else fields[:_EDGE] + fields[-_EDGE:]
-
-
-def _is_row(fields: list[str]) -> bool:
-    return any(map(is_number, _edges(trimmed(fields)))) and not fields[0].startswith("#")
-
-
-def _header(above: list[Record], first: Record, width: int) -> Record | None:
-    """The line that names the columns. Lines above it are titles or comments, and all lines below it must be rows."""
+def _header(above: list[Record], rows: list[Record], width: int) -> Record | None:
+    """The line that names the columns. Lines above it are titles or comments."""
+    first = rows[0]
     plain = [record for record in above if not record.fields[0].startswith("#")]
     fitting = [record for record in plain if width - 1 <= len(trimmed(record.fields)) <= len(first.fields)]
     if width <= 3:  # a title is as short as R's header would be
@@ -102,11 +143,11 @@ def _header(above: list[Record], first: Record, width: int) -> Record | None:
         if fitting and len(trimmed(fitting[0].fields)) < width and first.fields[0] and is_label(first.fields[0]):
             return first
     if fitting:
-        if len(trimmed(fitting[0].fields)) >= width and not _is_header(fitting[0], width):
-            raise InputError(f"line {fitting[0].line} holds numbers, but is not as long as the rows below it")
+        if len(trimmed(fitting[0].fields)) >= width and not _is_header(fitting[0], rows, width):
+            raise InputError(f"line {fitting[0].line} is neither a header nor a full row of numbers")
         if not _is_spoilt_row(fitting[0], first):
             return fitting[0]
-    if _is_header(first, width):
+    if _is_header(first, rows[1:], width):
         return first
     if plain:
         is_title = len(trimmed(plain[-1].fields)) == 1
@@ -127,16 +168,18 @@ def _is_spoilt_row(short: Record, first: Record) -> bool:
     return len(set(fields)) < len(fields) or (is_text(name) and not is_label(name))
 
 
-def _is_header(record: Record, width: int) -> bool:
-    fields = trimmed(record.fields)
-    edges = _edges(fields[1:]) or fields
-    numbers = [field for field in edges if is_number(field)]
-    if is_label(fields[0]) or sum(map(is_text, edges)) >= max(len(numbers), 1) or not numbers:
+def _is_header(record: Record, below: list[Record], width: int) -> bool:
+    """A header has text where the rows `below` have numbers, a corner that says so, or numbers that count up."""
+    columns = range(min(1, width - 1), width)
+    edges = sorted({*columns[:_EDGE], *columns[-_EDGE:]})
+    fields = [record.fields[column] for column in edges if any(is_number(row.fields[column]) for row in below)]
+    fields = fields or [record.fields[width - 1]]
+    if names_rows(record.fields[0]) or sum(map(is_text, fields)) >= max(sum(map(is_number, fields)), 1):
         return True
-    whole = [int(field) for field in fields[1:width] if field.isdecimal()]
+    whole = [int(field) for field in record.fields[1:width] if field.isdecimal() and len(field) < 20]
     if len(whole) < max(width - 1, 3) or any(left >= right for left, right in pairwise(whole)):
         return False
-    if len(whole) >= 10:
+    if len(whole) >= 10 and whole[-1] - whole[0] == len(whole) - 1:
         return True
     raise InputError(
         f"line {record.line} may name the columns by number, or be the first row. If it is the header, start it with"
@@ -144,15 +187,19 @@ def _is_header(record: Record, width: int) -> bool:
     )
 
 
-def _numbers(headers: list[str], rows: list[Record]) -> range:
+def _numbers(headers: list[str], rows: list[Record], n_labels: int) -> range:
     def is_beside_matrix(column: int) -> bool:
-        return _holds_text(rows, column) or (is_label(headers[column]) and (column == 0 or headers[column] != ""))
+        is_named_so = is_label(headers[column]) and (column == 0 or headers[column] != "")
+        return column < n_labels or is_named_so or _holds_text(rows, column)
 
     columns = range(len(headers))
     start = len(list(takewhile(is_beside_matrix, columns)))
     stop = len(headers) - len(list(takewhile(is_beside_matrix, reversed(columns[start:]))))
     if start == stop:
         raise InputError("the table has no columns of numbers, apart from names and annotations")
+    # Numbers that describe the cells may stand between columns of text: age, say, before the cell type.
+    for column in takewhile(lambda at: is_beside_matrix(at) or describes_cells(headers[at]), columns[start : stop - 1]):
+        start = column + 1 if _holds_text(rows, column) else start
     if start == 0 and stop == len(headers) > 1 and _may_be_names(headers, rows):
         raise InputError(
             f"the first column, {headers[0]!r}, may hold numeric IDs or be part of the matrix. If it holds names, call"

@@ -21,6 +21,12 @@ BLOCK_CHARACTERS = 2**22
 
 _LINES_IN_A_NAME = 4
 _FIELDS_TO_JUDGE_BY = 1000
+_TAB_FIELD = re.compile(r' *"((?:""|\\"(?! *\t)|[^"])*+)" *\t|([^\t]*)\t')
+_ESCAPED_QUOTE = re.compile(r'["\\]"')
+# A line goes on only inside a proper quoted field. One that held a tab, or a number that ends a line, would be two
+# stray quotes that swallow the rows between them.
+_BROKEN_FIELD = r'(?<![^\t;, ])"(?:""|(?![;,][\d.]+\n)[^"\t])*+"(?![^\t;, \n])'
+_CONTINUED = re.compile(rf'(?:[^"\n]++|{_BROKEN_FIELD}|"[^"\n]*")*+$', re.MULTILINE)
 _ESCAPED = re.compile(r"'+[=+\-@\t\r]")
 
 
@@ -36,13 +42,18 @@ class TextBlock(NamedTuple):
     text: str
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        return enumerate(self.text.split("\n"), self.first_line)
+        """Each line with its number. One whose quoted field holds line breaks takes in the lines that follow."""
+        lines = self.text.split("\n")
+        for at, line in enumerate(lines) if '"' in self.text else ():
+            if line.count('"') % 2 and (match := _CONTINUED.match("\n".join(lines[at : at + 1 + _LINES_IN_A_NAME]))):
+                breaks = match[0].count("\n")
+                lines[at : at + 1 + breaks] = [match[0].replace("\n", " ")] + [""] * breaks
+        return enumerate(lines, self.first_line)
 
     def records(self, separator: str) -> Iterator[Record]:
         """The lines that hold anything, with their fields trimmed."""
-        lines = self.lines()
-        for number, line in lines:
-            fields = list(map(str.strip, split(number, line, separator, lines)))
+        for number, line in self.lines():
+            fields = list(map(str.strip, split(number, line, separator)))
             if any(fields):
                 yield Record(number, fields)
 
@@ -87,13 +98,14 @@ def read_records(path: Path, separator: str) -> Iterator[Record]:
     return chain.from_iterable(block.records(separator) for block in read_blocks(path))
 
 
-def split(number: int, line: str, separator: str, following: Iterator[tuple[int, str]]) -> list[str]:
-    """The fields of a line. If a quoted one holds a line break, the rest of it is taken from the `following` lines."""
+def split(number: int, line: str, separator: str) -> list[str]:
+    """The fields of a line. Between tabs, quotes count only where they enclose a whole field, as R writes them."""
     if '"' not in line:
         return line.split() if separator == " " else line.split(separator)
-    lines = chain([line.strip(" ")], (f" {more}" for _, more in following))
+    if separator == "\t":
+        return [_ESCAPED_QUOTE.sub('"', quoted) or plain for quoted, plain in _TAB_FIELD.findall(line + "\t")]
     try:
-        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+        return next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
         if line.startswith("#"):
             return [line]
@@ -112,7 +124,7 @@ def guess_separator(lines: Iterable[str], is_expected: Callable[[str], bool]) ->
         rows = []
         for line in filled:
             with suppress(InputError):
-                rows.append(split(0, line, separator, iter(())))
+                rows.append(split(0, line, separator))
         rows = [row for row in rows if len(row) > 1]
         expected = sum(is_expected(field.strip()) for row in rows for field in row[-_FIELDS_TO_JUDGE_BY:])
         return separator == "\t" and expected > 0, expected, separator != " " and 2 * len(rows) > len(filled)

@@ -1,0 +1,114 @@
+"""Finds the rows and columns of numbers that annotate a table, such as patients' numbers, and sets them aside."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain, dropwhile, takewhile
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from cellgaps.data.names import Names, some
+from cellgaps.data.sparse import Matrix
+from cellgaps.io.tables.headers import annotates_cells
+
+log = logging.getLogger("cellgaps")
+
+_ABOUT_CELLS = re.compile(
+    "age|animal|area|barcode|batch|cells|class|clusters?|condition|counts?|day|depth|donor|doublet|gender|genes|genotype"
+    "|group|ident|individual|label|lane|malignant|mito|mouse|patient|pct|percent|phase|plate|pseudotime|reads|replicate"
+    "|run|sample|score|sex|size|stage|subject|time|timepoint|tissue|treatment|tsne|tumou?r|type|umap|umis?|volume|well"
+)
+_ABOUT_GENES = re.compile("basemean|entrez|exons?|fdr|content|len|length|logfc|padj|pval|pvalue|strand|variance|width")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SHORT_SYMBOL = re.compile(r"[A-Za-z]{3}-?\d+")  # the worm has sex-1, and yeast has AGE1
+_MOST_AT_AN_EDGE = 50
+_RARE = 0.02
+
+
+def describes_cells(name: str) -> bool:
+    """Whether a name holds a word such as "patient" or "percent", which no gene's does."""
+    return _has_word(name, _ABOUT_CELLS)
+
+
+def suspected_genes(names: Names) -> list[int]:
+    """The positions among the names of genes that may hold annotations of the cells, to judge by the names alone."""
+    return _gene_positions(names, lambda _position: True)
+
+
+def suspected_cells(names: Names) -> list[int]:
+    """The positions among the names of cells that hold annotations of the genes."""
+    runs = _at_edges(names, lambda name: _has_word(name, _ABOUT_GENES) and not any(map(str.isdigit, name)))
+    return sorted(chain.from_iterable(runs))
+
+
+def without_annotations(
+    values: Matrix, obs: pd.DataFrame, var: pd.DataFrame
+) -> tuple[Matrix, pd.DataFrame, pd.DataFrame]:
+    """Moves them out of the cells x genes `values`, and into `obs` and `var`."""
+    genes = _gene_positions(var.index, lambda position: _is_unlike_expression(values, position))
+    cells = suspected_cells(obs.index)
+    if not genes and not cells:
+        return values, obs, var
+    log.warning("kept beside the matrix, as annotations: %s", some([*var.index[genes], *obs.index[cells]], 10))
+    obs = obs.assign(**{var.index[gene]: _plain(values[:, [gene]]) for gene in genes})
+    var = var.assign(**{obs.index[cell]: _plain(values[[cell]]) for cell in cells})
+    kept_cells, kept_genes = np.delete(np.arange(len(obs)), cells), np.delete(np.arange(len(var)), genes)
+    return values[kept_cells][:, kept_genes], obs.iloc[kept_cells], var.iloc[kept_genes]
+
+
+def _gene_positions(names: Names, is_unlike_expression: Callable[[int], bool]) -> list[int]:
+    """A name that is no known word must stand out among the genes. So do transgenes, which their values tell apart."""
+    styles = Counter(map(_style, names))
+    most = max(_RARE * len(names), min(len(names) // 8, 8))
+    rare = {style for style, count in styles.items() if count <= most and style != "symbol"}
+
+    def is_certain(position: int) -> bool:
+        return describes_cells(names[position]) or _style(names[position]) == "phrase" or is_unlike_expression(position)
+
+    found = {position for position, name in enumerate(names) if annotates_cells(name)}
+    for run in _at_edges(names, lambda name: describes_cells(name) or _style(name) in rare):
+        found.update(dropwhile(lambda position: not is_certain(position), reversed(run)))
+    return sorted(found) if len(found) < len(names) else []
+
+
+def _at_edges(names: Names, is_suspect: Callable[[str], bool]) -> Iterator[list[int]]:
+    """The runs of suspect names from both ends inwards. One that never ends is the matrix: Cluster-1, Cluster-2."""
+    for positions in (range(len(names)), range(len(names))[::-1]):
+        edge = positions[:_MOST_AT_AN_EDGE]
+        run = list(takewhile(lambda position: is_suspect(names[position]), edge))
+        if len(run) < len(edge):
+            yield run
+
+
+def _has_word(name: str, words: re.Pattern[str]) -> bool:
+    spellings = [name, *_WORD.findall(name)]
+    return any(words.fullmatch(word.lower()) for word in spellings) and not _SHORT_SYMBOL.fullmatch(name)
+
+
+def _style(name: str) -> str:
+    if " " in name or "=" in name or "%" in name:
+        return "phrase"
+    if name.isupper() or not name.replace("_", "").replace(".", "").isalpha():
+        return "symbol"
+    return "lower" if name[0].islower() else "capitalised"
+
+
+def _is_unlike_expression(values: Matrix, position: int) -> bool:
+    """Whether a column is never zero in a sparse matrix, is a flag, or differs from the matrix in being whole."""
+    column, sample = values[:, [position]].data, values.data[:: values.nnz // 10_000 + 1]
+    if len(column) < 10:
+        return False
+    is_full = len(column) == values.shape[0] and 2 * values.nnz < values.shape[0] * values.shape[1]
+    is_flag = (column == 1).all() and len(column) ** 2 > 6 * values.shape[0]  # counts that common would include twos
+    whole, usually_whole = (np.mean(numbers == np.rint(numbers)) for numbers in (column, sample))
+    return bool(is_full or is_flag or (whole == 1 and usually_whole < 0.5) or (whole < 0.5 and usually_whole > 0.9))
+
+
+def _plain(line: Matrix) -> npt.NDArray[Any]:
+    numbers = line.toarray().ravel()
+    is_whole = (numbers == np.rint(numbers)).all() and np.abs(numbers).max() < 2**53
+    return numbers.astype(np.int64) if is_whole else numbers
