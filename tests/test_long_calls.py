@@ -15,7 +15,7 @@ import cellgaps as cg
 from cellgaps import _native
 from cellgaps.cogaps.settings import FitOptions
 from cellgaps.data.sparse import to_native
-from cellgaps.running.progress import progress_bar
+from cellgaps.progress import progress_bar
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -48,7 +48,7 @@ def test_progress_shows_in_a_terminal_or_a_notebook_only(monkeypatch, terminal, 
     monkeypatch.setattr(sys, "stderr", stream)
     if notebook:
         monkeypatch.setitem(sys.modules, "ipykernel", sys)
-    with progress_bar(None, "work", 4, "step") as advance:
+    with progress_bar("work", 4, "step") as advance:
         time.sleep(0.55)
         advance(1)
     assert ("1/4 [00:0" in stream.getvalue()) == (terminal or notebook)

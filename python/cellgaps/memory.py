@@ -1,9 +1,11 @@
-"""Limits far above real use, so that an impossible file or job is refused before anything is allocated."""
+"""How much memory a call may use, so that an impossible file or job is refused before anything is allocated."""
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -18,24 +20,55 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _BYTES_PER_NAME = 80
 
 
+class Budget(NamedTuple):
+    max_memory: int | None = None
+    """The user's bound on the peak of this process, in bytes."""
+    has_workers: bool = False
+    """Whether workers will do the job, so that this process has no use for the matrix."""
+
+
+_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+def budget() -> Budget:
+    return _budget.get() or Budget()
+
+
+@contextmanager
+def budgeted(max_memory: int | None, *, has_workers: bool) -> Iterator[None]:
+    """Sets the budget of a call. One within another keeps what it does not state."""
+    outer = budget()
+    token = _budget.set(Budget(max_memory or outer.max_memory, has_workers or outer.has_workers))
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+
+
+def has_room(n_bytes: float) -> bool:
+    return n_bytes <= min(_rooms())[0]
+
+
 def check_shape(n_cells: int, n_genes: int) -> None:
-    size = f"{n_cells:,} cells x {n_genes:,} genes"
+    shape = f"{n_cells:,} cells x {n_genes:,} genes"
     if n_cells > MAX_CELLS or n_genes > MAX_GENES:
-        raise InputError(f"{size} is past the limit of {MAX_CELLS:,} cells and {MAX_GENES:,} genes")
-    require_memory((n_cells + n_genes) * _BYTES_PER_NAME, f"naming {size}")
+        raise InputError(f"{shape} is past the limit of {MAX_CELLS:,} cells and {MAX_GENES:,} genes")
+    require_memory((n_cells + n_genes) * _BYTES_PER_NAME, f"naming {shape}")
 
 
 def require_memory(n_bytes: float, what: str) -> None:
     """Refuses `what` (say, "factorizing with 500 patterns") if `n_bytes` more cannot fit beside what is in use."""
     room, bound = min(_rooms())
     if n_bytes > room:
-        raise InputError(f"{what} needs about {_size(n_bytes)} of memory, but {bound} leaves {_size(max(room, 0))}")
+        raise InputError(f"{what} needs about {size(n_bytes)} of memory, but {bound} leaves {size(max(room, 0))}")
 
 
 def _rooms() -> Iterator[tuple[int, str]]:
     process = psutil.Process()
     used = process.memory_info()
     yield psutil.virtual_memory().total - used.rss, "this machine"
+    if bound := budget().max_memory:
+        yield bound - used.rss, f"max_memory ({size(bound)})"
     if sys.platform == "linux":
         for resource, spent, flag in ((psutil.RLIMIT_AS, used.vms, "-v"), (psutil.RLIMIT_DATA, used.data, "-d")):
             limit, _ = process.rlimit(resource)
@@ -57,5 +90,5 @@ def _cgroup_limits() -> Iterator[int]:
                     yield int((_CGROUPS / controller / folder / str(name)).read_text())
 
 
-def _size(n_bytes: float) -> str:
+def size(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.0f} MB"

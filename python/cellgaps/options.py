@@ -5,6 +5,7 @@ fields, the public functions take their defaults and docstrings from them, and t
 """
 
 import inspect
+import re
 import secrets
 import textwrap
 from collections.abc import Callable, Collection, Mapping
@@ -16,6 +17,7 @@ from cellgaps import _native
 from cellgaps.errors import InputError
 
 MAX_THREADS = 1024
+MIN_MEMORY = 10**8
 MAX_SEED = 2**63 - 1
 
 Value = TypeVar("Value")
@@ -45,6 +47,17 @@ def true_or_false(name: str, value: object) -> bool:
     if type(value).__name__ != "bool":  # NumPy's truth values have this name too
         raise InputError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def n_bytes(name: str, value: object) -> int:
+    """Takes a number of bytes, or text such as "2GB" or "1.5 GiB". As in SLURM, "2G" means 2 GiB."""
+    match = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?b)?|b?)", str(value).strip().lower())
+    if match:
+        base = 1000 if match[3] == "b" else 1024
+        amount = int(float(match[1]) * base ** ("kmgt".index(match[2]) + 1 if match[2] else 0))
+        if amount >= MIN_MEMORY:
+            return amount
+    raise InputError(f"{name} must be a size of at least 100MB, such as '2GB' or a number of bytes, not {value!r}")
 
 
 class Kind(NamedTuple):
@@ -149,6 +162,12 @@ class RunOptions(Options):
         None,
         whole(1, MAX_THREADS),
         "By default, the cores that this process may use. With an executor or a cluster, the threads of each task.",
+    )
+    max_memory: int | None = option(
+        None,
+        Kind(n_bytes, {"metavar": "SIZE"}),
+        "A bound on the memory of this process, such as '2GB'. By default, what the machine or the job allows. An"
+        " .h5ad file or Zarr store that does not fit is read a block of cells at a time, which changes no bit.",
     )
     progress: bool | None = option(
         None, SWITCH, "Whether to draw a progress bar. By default, one shows in a terminal or a notebook.", flags=()

@@ -9,7 +9,6 @@ import scipy.sparse as sp
 
 import cellgaps as cg
 from cellgaps.cli import main
-from cellgaps.data.sparse import RowBlocks
 from cellgaps.io.inputs import as_expression
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
@@ -105,14 +104,6 @@ def test_rounding_is_not_taken_for_molecules():
 def test_empty_droplets_do_not_hide_the_scale():
     droplets = sp.vstack([sp.csr_matrix((20_000, 300)), sp.csr_matrix(FORMS["log2"][0](COUNTS))])
     assert judged(droplets) == ("log", 2)
-
-
-def test_blocks_on_disk_give_the_sample_that_memory_gives(tmp_path):
-    matrix = sp.csr_matrix(COUNTS)
-    anndata.AnnData(matrix).write_h5ad(tmp_path / "counts.h5ad")
-    stored = RowBlocks(anndata.read_h5ad(tmp_path / "counts.h5ad", backed="r").X)
-    assert stored.shape == matrix.shape
-    assert (sp.vstack(list(stored)) != matrix).nnz == (stored.sample(20) != RowBlocks(matrix).sample(20)).nnz == 0
 
 
 def test_a_record_decides_only_what_the_values_leave_open():

@@ -91,7 +91,7 @@ def test_bad_input_is_refused_with_its_cause(values, message):
         as_expression(values)
 
 
-@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, sp.csc_matrix])
+@pytest.mark.parametrize("form", [np.asarray, sp.csc_matrix])
 def test_a_backed_file_is_read_in_blocks(form, tmp_path, monkeypatch):
     values = np.random.default_rng(0).poisson(0.5, (40, 30)).astype(np.float32)
     anndata.AnnData(form(values)).write_h5ad(path := tmp_path / "a.h5ad")

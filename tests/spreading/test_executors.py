@@ -123,7 +123,7 @@ def test_a_chain_begun_on_workers_is_finished_here(counts, tmp_path, monkeypatch
 def test_progress_counts_every_sweep_once_and_moves_within_a_chain(counts, monkeypatch, short_legs):
     monkeypatch.setattr(chains, "MIN_LEG_SECONDS", 0.0)
     steps = []
-    monkeypatch.setattr("cellgaps.running.progress.tqdm.update", lambda bar, count: steps.append((count, bar.total)))
+    monkeypatch.setattr("cellgaps.progress.tqdm.update", lambda bar, count: steps.append((count, bar.total)))
     cg.factorize(counts, 3, n_chains=2, **QUICK | {"n_iterations": 20}, executor=Recording(), progress=True)
     assert steps == [(1, 80)] * 80
 

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from cellgaps._native import __version__
 from cellgaps.cli import evaluate, factorize, impute, report, simulate
+from cellgaps.cli.arguments import conditions_of
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
 from cellgaps.io.ledger import one_call
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None:  # the process is ours
             _load_libraries()
-        with warnings.catch_warnings(), one_call():
+        with warnings.catch_warnings(), one_call(), conditions_of(arguments):
             warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
             arguments.run(arguments)
     except (InputError, MissingExtraError, OSError) as error:

@@ -64,6 +64,18 @@ def job_of(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         yield options | ({} if client is None else {"executor": client})
 
 
+@contextmanager
+def conditions_of(arguments: argparse.Namespace) -> Iterator[None]:
+    """Applies --quiet and the budget of memory to the whole command, so that they hold while it reads too."""
+    from cellgaps.memory import budgeted
+    from cellgaps.progress import showing
+
+    max_memory = RunOptions(max_memory=vars(arguments).get("max_memory")).max_memory
+    has_workers = any(vars(arguments).get(name) for name in ("scheduler", "workers"))
+    with showing(False if arguments.quiet else None), budgeted(max_memory, has_workers=has_workers):
+        yield
+
+
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     """Those of the named options that the user set, so that defaults are stated in the Python API alone."""
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}

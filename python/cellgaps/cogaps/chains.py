@@ -10,10 +10,10 @@ from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import Arrays, Problem
 from cellgaps.cogaps.settings import Settings
 from cellgaps.memory import require_memory
+from cellgaps.progress import Advance
 from cellgaps.running.checkpoint import INTERVAL_SECONDS
 from cellgaps.running.execution import Execution
 from cellgaps.running.journal import State
-from cellgaps.running.progress import Advance
 from cellgaps.running.tasks import Call, Task, Workers
 
 log = logging.getLogger("cellgaps")

@@ -1,7 +1,7 @@
 """AnnData objects: choosing one of their matrices, and copying the rest."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import anndata
@@ -41,18 +41,27 @@ def is_raw(data: anndata.AnnData, layer: str | None) -> bool:
 
 
 def matrix_of(data: anndata.AnnData, layer: str | None) -> Matrix:
+    return to_csr(stored_matrix(data, layer))
+
+
+def stored_matrix(data: anndata.AnnData, layer: str | None) -> Any:
+    """The matrix that `layer` names, as `data` has it: in memory, on disk or in Dask."""
     if is_raw(data, layer):
-        return to_csr(data.raw.X)
+        return data.raw.X
     if layer is not None:
         if layer not in layers_of(data):
             raise InputError(f"there is no layer {layer!r}; the layers are: {some(choices(data), 20)}")
-        return to_csr(data.layers[layer])
+        return data.layers[layer]
     matrix = data.X if not data.isbacked or "X" in data.file else None
     if matrix is None and "cellgaps" in data.uns:
         raise InputError("it is a saved factorization, which has no X: `load` and `cellgaps report` open it")
     if matrix is None:
         raise InputError(f"there is no X; choose a layer from: {some(choices(data), 20)}")
-    return to_csr(matrix)
+    return matrix
+
+
+def is_on_disk(matrix: Any) -> bool:
+    return hasattr(matrix, "to_memory") or type(matrix).__module__.startswith(("h5py.", "zarr."))
 
 
 def with_plain_tables(data: anndata.AnnData) -> anndata.AnnData:
@@ -81,22 +90,32 @@ def annotations_of(data: anndata.AnnData, layer: str | None) -> anndata.AnnData:
     shared = {part: dict(getattr(data, part)) for part in ALIGNED}
     layers = {name: data.layers[name] for name in layers_of(data)}
     renamed = annotate(None, data.obs, data.var, uns=dict(data.uns), layers=layers, **_renamable(shared))
-    return _with_raw(renamed, data)
+    return _with_raw(renamed, data, lambda matrix: matrix)
 
 
-def fresh_copy(data: anndata.AnnData, matrix: "Matrix | None", *, layers: bool, share: bool = False) -> anndata.AnnData:
-    """`matrix` with copies of the annotations of `data`, and if asked its layers and `.raw`: copies, unless `share`."""
+def fresh_copy(
+    data: anndata.AnnData, matrix: "Matrix | None", *, layers: bool, share: bool = False, load: bool = True
+) -> anndata.AnnData:
+    """`matrix` with copies of the annotations of `data`, and if asked its layers and `.raw`.
+
+    With `share`, these matrices are not copied. Without `load`, those that are on disk stay there.
+    """
+
+    def kept(other: Any) -> Any:
+        if not is_on_disk(other):
+            return other if share else _copied(other)
+        return other if not load else other.to_memory() if hasattr(other, "to_memory") else other[...]
+
     parts = {part: _copied(getattr(data, part)) for part in (*ALIGNED, "uns")}
     if not layers:
         return annotate(matrix, data.obs, data.var, **parts)
-    kept = {name: data.layers[name] if share else _copied(data.layers[name]) for name in layers_of(data)}
-    return _with_raw(annotate(matrix, data.obs, data.var, layers=kept, **parts), data, copy=not share)
+    parts["layers"] = {name: kept(data.layers[name]) for name in layers_of(data)}
+    return _with_raw(annotate(matrix, data.obs, data.var, **parts), data, kept)
 
 
-def _with_raw(target: anndata.AnnData, source: anndata.AnnData, *, copy: bool = False) -> anndata.AnnData:
+def _with_raw(target: anndata.AnnData, source: anndata.AnnData, kept: Callable[[Any], Any]) -> anndata.AnnData:
     if source.raw is not None:
-        matrix = source.raw.X
-        matrix = to_csr(matrix) if source.isbacked else _copied(matrix) if copy else matrix
+        matrix = kept(source.raw.X)
         target.raw = annotate(matrix, target.obs[[]], source.raw.var, **_renamable({"varm": dict(source.raw.varm)}))
     return target
 

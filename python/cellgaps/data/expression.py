@@ -12,8 +12,9 @@ import numpy as np
 from cellgaps.data.annotated import fresh_copy
 from cellgaps.data.judgement import judge
 from cellgaps.data.names import Names
+from cellgaps.data.rows import InMemory, RowBlocks
 from cellgaps.data.scale import Scale, ScaleName, check_logarithm
-from cellgaps.data.sparse import Matrix, RowBlocks, with_values
+from cellgaps.data.sparse import Matrix, with_values
 
 log = logging.getLogger("cellgaps")
 
@@ -22,11 +23,12 @@ log = logging.getLogger("cellgaps")
 class Expression:
     """A checked cells x genes matrix, with its annotations.
 
-    `matrix` is CSR with sorted, distinct columns and no stored zeros. Its values are finite and positive, and are
+    The matrix is CSR with sorted, distinct columns and no stored zeros. Its values are finite and positive, and are
     float32 unless the caller's were wider. It may share memory with the caller's data, so it is never written to.
     """
 
-    matrix: Matrix
+    values: "Matrix | RowBlocks"
+    """The matrix, or the way to read one that is not in memory."""
     annotations: anndata.AnnData
     """The input's obs, var, obsm and so on, under unique names. It may be the caller's object: do not use its X, and
     do not write to it."""
@@ -47,7 +49,12 @@ class Expression:
 
     @property
     def rows(self) -> RowBlocks:
-        return RowBlocks(self.matrix)
+        return self.values if isinstance(self.values, RowBlocks) else RowBlocks.of(InMemory(self.values))
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """All the values in memory. Work that must scale past that goes through `rows`."""
+        return self.rows.whole()
 
     @cached_property
     def scale(self) -> Scale:
@@ -61,7 +68,8 @@ class Expression:
         """The base if the values are logarithms, and otherwise None. An unknown base raises `InputError`."""
         if self.scale.kind != "log":
             return None
-        check_logarithm(self.matrix.data.max(), self.scale.known_base())  # the sample may have missed the largest
+        base = self.scale.known_base()
+        check_logarithm(max(block.data.max(initial=0) for block in self.rows), base)  # the sample may have missed it
         return self.scale.base
 
     @cached_property
@@ -73,6 +81,6 @@ class Expression:
             return self.matrix
         return with_values(self.matrix, np.concatenate([self.scale.counts(block).data for block in self.rows]))
 
-    def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False) -> anndata.AnnData:
+    def to_anndata(self, matrix: "Matrix | None" = None, *, layers: bool = False, load: bool = True) -> anndata.AnnData:
         """A new AnnData with `matrix` as X and copies of the annotations, and if asked of the layers and `.raw`."""
-        return fresh_copy(self.annotations, matrix, layers=layers, share=self.is_private)
+        return fresh_copy(self.annotations, matrix, layers=layers, share=self.is_private, load=load)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from cellgaps.data.evidence import Evidence, to_counts
+from cellgaps.data.rows import RowBlocks
 from cellgaps.data.scale import LARGEST_LOGARITHM, LOG_ADVICE, Kind, Scale, ScaleName, check_logarithm
-from cellgaps.data.sparse import RowBlocks, with_values
+from cellgaps.data.sparse import with_values
 from cellgaps.errors import InputError
 
 _BASES = {"ln": math.e, "log2": 2.0, "log10": 10.0}

@@ -1,7 +1,6 @@
 """Any matrix as canonical CSR, without changing the original or making it dense."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,29 +28,6 @@ class NativeCsr(NamedTuple):
     n_columns: int
 
 
-@dataclass(frozen=True)
-class RowBlocks:
-    """A source of CSR blocks of consecutive cells. `stored` is sparse or dense, and in memory, on disk or in Dask."""
-
-    stored: Any
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.stored.shape[0], self.stored.shape[1]
-
-    def __iter__(self) -> Iterator[Matrix]:
-        return (_from_block(self.stored[span]) for span in _spans(self.stored, 0))
-
-    def sample(self, n_cells: int) -> Matrix:
-        """At most this many cells, spaced evenly among the non-zero values, so that empty droplets hardly count."""
-        parts: Iterable[Any] = [self.stored] if sp.issparse(self.stored) else self
-        lengths = np.concatenate([np.diff(part.indptr) for part in parts])
-        cells = np.flatnonzero(lengths)
-        if len(cells) > n_cells:
-            cells = np.unique(np.searchsorted(lengths.cumsum(), np.linspace(1, lengths.sum(), n_cells)))
-        return _from_block(self.stored[cells])
-
-
 def to_native(matrix: Matrix) -> NativeCsr:
     columns = np.ascontiguousarray(matrix.indices, np.int32).view(np.uint32)
     values = np.ascontiguousarray(matrix.data, np.float32)
@@ -60,21 +36,25 @@ def to_native(matrix: Matrix) -> NativeCsr:
     return NativeCsr(matrix.indptr.astype(np.uint64), columns, values, matrix.shape[1])
 
 
+def check_matrix(matrix: Any) -> None:
+    if len(matrix.shape) != 2:
+        raise InputError(f"the matrix must have two dimensions, cells x genes, not the shape {tuple(matrix.shape)}")
+    if np.dtype(matrix.dtype).kind not in "biuf":
+        raise InputError(f"the matrix must hold real numbers, not values of type {matrix.dtype}")
+
+
 def to_csr(matrix: Any) -> Matrix:
     """CSR with sorted, distinct columns and no stored zeros, in float32 unless that would change a value.
 
     `matrix` is sparse or dense, and in memory, on disk or in Dask. If it is such a CSR already, its memory is shared.
     """
-    if len(matrix.shape) != 2:
-        raise InputError(f"the matrix must have two dimensions, cells x genes, not the shape {tuple(matrix.shape)}")
-    if np.dtype(matrix.dtype).kind not in "biuf":
-        raise InputError(f"the matrix must hold real numbers, not values of type {matrix.dtype}")
+    check_matrix(matrix)
     if sp.issparse(matrix):
         return _from_sparse(matrix)
     n_rows, n_columns = matrix.shape
-    if _is_stored_by_column(matrix):
-        return stacked((_from_block(matrix[:, span]).T.tocsr() for span in _spans(matrix, 1)), n_rows).T.tocsr()
-    return stacked(RowBlocks(matrix), n_columns)
+    if is_stored_by_column(matrix):
+        return stacked((_from_block(matrix[:, span]).T.tocsr() for span in spans_of(matrix, 1)), n_rows).T.tocsr()
+    return stacked((_from_block(matrix[span]) for span in spans_of(matrix, 0)), n_columns)
 
 
 def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
@@ -121,13 +101,13 @@ def is_whole(matrix: Matrix) -> bool:
     return all(np.array_equal(chunk, np.rint(chunk)) for chunk in chunks)
 
 
-def _is_stored_by_column(matrix: Any) -> bool:
+def is_stored_by_column(matrix: Any) -> bool:
     if hasattr(matrix, "dask"):
         return bool(matrix.numblocks[0] < matrix.numblocks[1])
     return getattr(matrix, "format", None) == "csc"
 
 
-def _spans(matrix: Any, axis: int) -> list[slice]:
+def spans_of(matrix: Any, axis: int) -> list[slice]:
     """Runs of rows or of columns, each of which is small enough to hold as it is stored."""
     if hasattr(matrix, "dask"):
         return [slice(start, stop) for start, stop in pairwise(accumulate(matrix.chunks[axis], initial=0))]

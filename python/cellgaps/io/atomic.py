@@ -67,7 +67,7 @@ def _refuse_if_harmed(path: Path, source: Path, role: str) -> None:
 def atomic_output(path: Path) -> Iterator[Path]:
     """Yields a draft of the same name to write, as a file or a folder. It becomes `path` if the block succeeds."""
     target = path.resolve()  # a link goes on pointing at the output
-    with sigterm_as_exit(), _scratch_folder(target) as scratch:
+    with sigterm_as_exit(), scratch_folder(target) as scratch:
         draft = scratch / "new" / path.name
         try:
             draft.parent.mkdir()
@@ -91,7 +91,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _scratch_folder(target: Path) -> Iterator[Path]:
+def scratch_folder(target: Path) -> Iterator[Path]:
     """A hidden folder beside `target`. It is locked while in use, so one that is not was left by a killed run."""
     prefix = f".cellgaps-{zlib.crc32(os.fsencode(target.name)):08x}-"
     for older in target.parent.glob(f"{prefix}*"):

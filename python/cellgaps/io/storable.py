@@ -61,11 +61,9 @@ def storable(data: anndata.AnnData) -> anndata.AnnData:
 
 
 def _matrix(matrix: Any) -> Any:
-    if hasattr(matrix, "to_memory"):
-        return matrix.to_memory()
     if hasattr(matrix, "tocsr"):
         return sp.csc_matrix(matrix) if matrix.format == "csc" else sp.csr_matrix(matrix)
-    return np.asarray(matrix) if isinstance(matrix, np.ndarray | h5py.Dataset) else matrix
+    return np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix
 
 
 def _key(key: object) -> str:

@@ -1,5 +1,6 @@
 """Writes the draft of an AnnData store, in HDF5 or Zarr, at once or a block of rows at a time."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
+from cellgaps.data.annotated import ALIGNED, is_on_disk, layers_of
 from cellgaps.data.sparse import Matrix
 from cellgaps.io.hdf5 import writing_hdf5
 from cellgaps.io.storable import storable
@@ -24,13 +26,21 @@ def write_anndata(data: anndata.AnnData, path: Path) -> None:
     """Writes .h5ad, or Zarr if the name ends in .zarr. `data` is left as it is."""
     with warnings.catch_warnings(action="ignore"):
         data = storable(data)
+    matrices = {"X": data.X} | {f"layers/{name}": data.layers[name] for name in layers_of(data)}
+    parts: dict[str, Any] = {"layers": {}} | {name: dict(getattr(data, name)) for name in (*ALIGNED, "uns")}
+    parts |= {"obs": data.obs, "var": data.var}
     with _opened(path) as root:
-        root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for name in ("X", "obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw"):
-            if isinstance(part := getattr(data, name), Mapping):
-                part = {key: value for key, value in part.items() if key is not None}  # anndata 0.13 lists X as None
-            if part is not None:
-                anndata.io.write_elem(root, name, part)
+        _describe(root, "anndata")
+        if data.raw is not None:
+            _describe(root.create_group("raw"), "raw")
+            parts |= {"raw/var": data.raw.var, "raw/varm": dict(data.raw.varm)}
+            matrices["raw/X"] = data.raw.X
+        for name, part in (parts | matrices).items():
+            if part is not None and not is_on_disk(part):
+                _write(root, name, part)
+    for name, matrix in matrices.items():
+        if is_on_disk(matrix):
+            _copy(getattr(matrix, "group", matrix), path, name)
 
 
 def append_rows(path: Path, blocks: Mapping[str, Matrix]) -> None:
@@ -39,8 +49,7 @@ def append_rows(path: Path, blocks: Mapping[str, Matrix]) -> None:
         for name, rows in blocks.items():
             if name not in root:
                 empty = sp.csr_matrix((0, rows.shape[1]), dtype=rows.dtype)
-                group, _, key = name.rpartition("/")
-                anndata.io.write_elem(root[group] if group else root, key, empty, dataset_kwargs={"chunks": (CHUNK,)})
+                _write(root, name, empty, chunks=(CHUNK,))
             _append(root[name], rows)
 
 
@@ -49,6 +58,38 @@ def overwrite(path: Path, arrays: Mapping[str, npt.NDArray[Any]]) -> None:
     with _opened(path) as root:
         for name, values in arrays.items():
             root[name][:] = values
+
+
+def _describe(group: Any, kind: str) -> None:
+    group.attrs.update({"encoding-type": kind, "encoding-version": "0.1.0"})
+
+
+def _write(root: Any, name: str, value: Any, **layout: Any) -> None:
+    group, _, key = name.rpartition("/")
+    anndata.io.write_elem(root[group] if group else root, key, value, dataset_kwargs=layout)
+
+
+def _start_array(root: Any, name: str, empty: npt.NDArray[Any]) -> None:
+    """Makes an array that `_extend` can lengthen."""
+    width = empty.shape[1:]
+    resizable = {"maxshape": (None, *width)} if hasattr(root, "file") else {}
+    _write(root, name, empty, chunks=(max(CHUNK // math.prod(width), 1), *width), **resizable)
+
+
+def _copy(stored: Any, path: Path, name: str) -> None:
+    """Copies an array, or a sparse matrix's group of arrays, from another store a slice at a time."""
+    if not hasattr(stored, "shape"):
+        with _opened(path) as root:
+            root.create_group(name).attrs.update({key: np.asarray(each).tolist() for key, each in stored.attrs.items()})
+        for key in stored:
+            _copy(stored[key], path, f"{name}/{key}")
+        return
+    with _opened(path) as root:
+        _start_array(root, name, stored[:0])
+    step = max(32 * CHUNK // math.prod(stored.shape[1:]), 1)
+    for start in range(0, stored.shape[0], step):
+        with _opened(path) as root:
+            _extend(root[name], stored[start : start + step])
 
 
 def _append(matrix: Any, rows: Matrix) -> None:
@@ -65,15 +106,14 @@ def _append(matrix: Any, rows: Matrix) -> None:
 
 def _extend(array: Any, values: npt.NDArray[Any]) -> None:
     start = array.shape[0]
-    array.resize((start + len(values),))
+    array.resize((start + len(values), *array.shape[1:]))
     array[start:] = values.astype(array.dtype, copy=False)
 
 
 def _widen(matrix: Any, name: str) -> None:
     """Zarr cannot rename an array, so it is copied twice."""
-    resizable = {"maxshape": (None,)} if hasattr(matrix, "file") else {}
     for source, target in ((name, "wide"), ("wide", name)):
-        anndata.io.write_elem(matrix, target, np.empty(0, np.int64), dataset_kwargs={"chunks": (CHUNK,), **resizable})
+        _start_array(matrix, target, np.empty(0, np.int64))
         for start in range(0, matrix[source].shape[0], 16 * CHUNK):
             _extend(matrix[target], matrix[source][start : start + 16 * CHUNK])
         del matrix[source]

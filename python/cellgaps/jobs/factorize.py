@@ -53,6 +53,7 @@ def factorize(
     executor: "Executor | None" = None,
     seed: int | None = None,
     threads: int | None = None,
+    max_memory: int | str | None = None,
     progress: bool | None = None,
 ) -> Factorization:
     """Finds expression programmes, with their uncertainty, by Bayesian non-negative matrix factorization (CoGAPS).

@@ -49,6 +49,7 @@ def impute(
     executor: "Executor | None" = None,
     seed: int | None = None,
     threads: int | None = None,
+    max_memory: int | str | None = None,
     progress: bool | None = None,
 ) -> Imputation:
     """Fills dropouts, by completing for each cell a low-rank tensor of the cells that resemble it.

@@ -24,7 +24,7 @@ BUFFER_BYTES = 2**25
 
 def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
     """Writes what `Imputation.save` would, and returns the table of cells."""
-    data = job.expression.to_anndata(layers=True)
+    data = job.expression.to_anndata(layers=True, load=False)
     data.layers.pop(f"{KEY}_filled", None)
     drop_stale_log_note(data, job.options["scale"])
     blank = cell_table(data.obs_names, *np.zeros((len(CELL_COLUMNS), data.n_obs), np.int64))

@@ -12,7 +12,8 @@ import numpy as np
 
 from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.data.expression import Expression
-from cellgaps.data.sparse import Matrix, RowBlocks, cell_totals, with_values
+from cellgaps.data.rows import InMemory, RowBlocks
+from cellgaps.data.sparse import Matrix, cell_totals, with_values
 from cellgaps.errors import InputError
 
 MIN_FOLD = 1.25
@@ -64,7 +65,7 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> Mark
 
     k, multipliers = shares.shape[1], np.column_stack([to_levels, influence, weights]) * _ratio(1, sizes)[:, None]
     sums, squares, start = np.zeros((len(genes), 2 * k + 1)), np.zeros((len(genes), k + 1)), 0
-    for block in RowBlocks(matrix):
+    for block in RowBlocks.of(InMemory(matrix)):
         cells = slice(start, start := start + block.shape[0])
         sums += block.T @ multipliers[cells]
         squared = with_values(block, np.square(block.data, dtype=np.float64))

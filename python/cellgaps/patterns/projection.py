@@ -50,7 +50,7 @@ def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) 
     cells = positions(expression.cell_names, len(expression.cell_names), fit.cell_names, "data", "cell")
     if not np.array_equal(cells, np.arange(len(expression.cell_names))):
         expression = replace(
-            expression, matrix=expression.matrix[cells], annotations=expression.to_anndata()[cells].copy()
+            expression, values=expression.matrix[cells], annotations=expression.to_anndata()[cells].copy()
         )
     if options.get("transform") is None:
         shared = expression.gene_names.isin(fit.gene_names)

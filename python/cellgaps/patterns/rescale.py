@@ -24,7 +24,7 @@ def like_fitted(fit: Fit, new: Expression, shared: npt.NDArray[np.bool_]) -> Exp
     found, fitted = new.scale, fit.transform.input_scale
     if fit.transform.kind == "counts":
         check_all_genes(fit, shared)
-        return new if found.is_linear else replace(new, matrix=_linear(new, new.matrix))
+        return new if found.is_linear else replace(new, values=_linear(new, new.matrix))
     if fitted is None or any(scale.kind == "log" and scale.base is None for scale in (found, fitted)):
         largest = (fit.gene_mean.max(axis=0) * fit.cell_mean.max(axis=0)).max()
         is_far_above = found.is_linear and new.matrix.data.max() > _FAR_ABOVE * largest
@@ -49,7 +49,7 @@ def like_fitted(fit: Fit, new: Expression, shared: npt.NDArray[np.bool_]) -> Exp
     if total:
         check_all_genes(fit, shared)
         linear = scaled_to(linear, total)
-    return replace(new, matrix=with_values(linear, fitted.from_linear(linear.data)))
+    return replace(new, values=with_values(linear, fitted.from_linear(linear.data)))
 
 
 def check_all_genes(fit: Fit, shared: npt.NDArray[np.bool_]) -> None:

@@ -60,6 +60,7 @@ def choose_n_patterns(
     executor: "Executor | None" = None,
     seed: int | None = None,
     threads: int | None = None,
+    max_memory: int | str | None = None,
     progress: bool | None = None,
 ) -> PatternChoice:
     """Finds how many patterns the data support, by how well each number predicts entries that it was not shown.

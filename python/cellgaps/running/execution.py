@@ -1,17 +1,20 @@
 """One object for how a call runs: its seed, threads, progress bars, executor and checkpoint."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from cellgaps import _native
+from cellgaps.data.rows import RowBlocks
 from cellgaps.io.files import as_path, is_path
 from cellgaps.io.ledger import ledger, one_call
 from cellgaps.io.signals import sigterm_as_exit
+from cellgaps.memory import budget, budgeted
 from cellgaps.options import RunOptions, resolve_seed, resolve_threads
+from cellgaps.progress import Advance, progress_bar, showing
 from cellgaps.running.checkpoint import Checkpoint, Header, read_checkpoint
-from cellgaps.running.progress import Advance, progress_bar
+from cellgaps.running.shards import Shards
 from cellgaps.running.tasks import Workers
 
 Result = TypeVar("Result")
@@ -33,10 +36,14 @@ class Execution(ExitStack):
 
     def __enter__(self) -> Self:
         self.enter_context(one_call())
+        self.enter_context(showing(self.asked.progress))
+        self.enter_context(budgeted(self.asked.max_memory, has_workers=bool(self.workers and self.workers.client)))
         return self
 
-    def bar(self, label: str, total: int, unit: str, *, done: int = 0) -> AbstractContextManager[Advance]:
-        return progress_bar(self.asked.progress, label, total, unit, done=done)
+    @contextmanager
+    def bar(self, label: str, total: int, unit: str, *, done: int = 0) -> Iterator[Advance]:
+        with showing(self.asked.progress), progress_bar(label, total, unit, done=done) as advance:
+            yield advance
 
     def job(self, advance: Advance = lambda _done: None) -> _native.Job:
         """What a long call to the Rust core needs in order to run on this machine."""
@@ -51,6 +58,10 @@ class Execution(ExitStack):
         else:
             for part in parts:
                 receive(function(part, self.job()))
+
+    def shards(self, rows: RowBlocks) -> Shards:
+        """For passes over every cell. Make it once: Dask's workers keep their rows for as long as it lives."""
+        return Shards(rows, self.threads, self.workers, budget().max_memory)
 
     def stored(self) -> Header | None:
         """What the call's checkpoint was made with, if it exists. An option left at "auto" can then follow it."""

@@ -64,34 +64,45 @@ class Workers:
 
     def __init__(self, executor: Executor, threads: int | None) -> None:
         self._threads = threads
-        self._client: Any = None
+        self.client: Any = None
+        """The Dask client, if that is what the executor is."""
         if (distributed := sys.modules.get("distributed")) and isinstance(executor, distributed.Client):
-            self._client = executor
-            if self._client.asynchronous or self._client.status != "running":
+            self.client = executor
+            if self.client.asynchronous or self.client.status != "running":
                 raise InputError("the Dask client must be open, and not asynchronous")
-            executor = self._client.get_executor(pure=False)
+            executor = self.client.get_executor(pure=False)
         if not isinstance(executor, futures.Executor):
             raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}")
         self._executor = executor
 
     def share(self, data: object) -> object:
         """What to give as the `data` of several calls, so that Dask sends it to each worker only once."""
-        if self._client is None:
-            return data
-        # As a task's result, it is made again if its worker dies. What `scatter` sent would be lost.
+        return data if self.client is None else self.keep(partial(_same, data))
+
+    def keep(self, function: Callable[..., object], *arguments: object) -> object:
+        """Leaves a result on a Dask worker, as the `data` of later calls. It is made again if that worker dies."""
         with _large_messages_allowed():
-            return self._client.submit(partial(_same, data), pure=False)
+            return self.client.submit(function, *arguments, pure=False)
+
+    def ask(self, question: Callable[[], Result]) -> Result:
+        """Returns the answer of any one worker."""
+        answers: list[Result] = []
+        self.map(_answer, [question], answers.append)
+        return answers[0]
 
     def map(
         self, function: Callable[[Any, _native.Job], Result], slices: Iterable[Any], receive: Callable[[Result], object]
     ) -> None:
+        """Gives `receive` the function's result for each slice of data, in order."""
+        self.call((Call(function, data) for data in slices), receive)
+
+    def call(self, calls: Iterable[Call], receive: Callable[[Any], object]) -> None:
         """`run`, for tasks of one call each."""
 
-        def task(data: Any) -> Task[Result]:
-            result: Result = yield Call(function, data)
-            return result
+        def task(call: Call) -> Task[Any]:
+            return (yield call)
 
-        self.run(map(task, slices), receive)
+        self.run(map(task, calls), receive)
 
     def run(self, tasks: Iterable[Task[Result]], receive: Callable[[Result], object]) -> None:
         """Gives `receive` each task's result, in order. An error, be it a worker's or Ctrl-C, cancels the rest."""
@@ -125,7 +136,7 @@ class Workers:
             started.future, started.outcome, started.is_finished = None, end.value, True
             return
         is_cancelled: Callable[[], bool] | None = None
-        if self._client is not None:
+        if self.client is not None:
             is_cancelled = _dask_has_cancelled
         elif type(self._executor) is futures.ThreadPoolExecutor:
             is_cancelled = stop.is_set
@@ -134,8 +145,8 @@ class Workers:
             started.future = self._executor.submit(work, call.data)
 
     def _capacity(self) -> _Capacity:
-        if self._client is not None:  # asked again and again, since a batch queue's workers come and go
-            slots = list(self._client.nthreads().values()) or [1]
+        if self.client is not None:  # asked again and again, since a batch queue's workers come and go
+            slots = list(self.client.nthreads().values()) or [1]
             return _Capacity(sum(slots), sum(slots), min(slots))
         if isinstance(self._executor, futures.ThreadPoolExecutor | futures.ProcessPoolExecutor):
             cores = _native.available_threads()  # a pool does not tell its size, but it has only this machine's cores
@@ -173,6 +184,10 @@ def _dask_has_cancelled() -> bool:
     worker = sys.modules["distributed"].get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
     return task is None or task.state == "cancelled"
+
+
+def _answer(question: Callable[[], Result], _job: _native.Job) -> Result:
+    return question()
 
 
 def _same(data: object) -> object:

@@ -1,0 +1,189 @@
+"""Passes over all the cells of a matrix, here or on workers that keep their share of its rows.
+
+A shard is a run of blocks, and one task. The shards depend on the matrix's shape alone, and sums are added within each
+shard and then over the shards, always in order. So neither memory, threads nor workers change a bit.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import psutil
+
+from cellgaps import _native
+from cellgaps.data.rows import Cells, InDask, InMemory, RowBlocks, Step
+from cellgaps.data.sparse import Matrix, stacked, to_csr
+from cellgaps.io.on_disk import OnDisk
+from cellgaps.progress import Advance, progress_bar
+from cellgaps.running.checkpoint import fingerprint
+from cellgaps.running.tasks import Call, Workers
+
+Arrays: TypeAlias = Sequence[npt.NDArray[Any]]
+BlockFunction: TypeAlias = Callable[..., tuple[Arrays, Arrays]]
+"""Takes a `_native.Job`, a block and its part of each per-cell array. Returns per-cell arrays, and arrays to add up."""
+
+MAX_SHARDS = 256
+_SHARE_KEPT = 0.5
+"""A Dask worker keeps rows until it has used this share of its memory. It reads the rest again in each pass."""
+
+
+class Shards:
+    def __init__(self, rows: RowBlocks, threads: int, workers: Workers | None, max_memory: int | None) -> None:
+        self.rows, self._threads, self._workers, self._max_memory = rows, threads, workers, max_memory
+        cells, length = range(rows.shape[0]), -(-len(rows.spans()) // MAX_SHARDS) * rows.block_cells
+        self.spans = [cells[start : start + length] for start in range(0, len(cells), length)]
+        self._kept: dict[range, object] = {}
+
+    def reduce(self, function: BlockFunction, label: str, *per_cell: npt.NDArray[Any]) -> tuple[Arrays, Arrays]:
+        """Runs `function` on every block. Returns its per-cell arrays for all the cells, and the totals of its sums."""
+        outputs: list[npt.NDArray[Any]] = []
+        totals: Arrays = ()
+
+        def receive(cells: range, result: tuple[Arrays, Arrays]) -> None:
+            nonlocal totals
+            if not cells.start:
+                outputs.extend(np.empty((self.rows.shape[0], *part.shape[1:]), part.dtype) for part in result[0])
+            for output, part in zip(outputs, result[0], strict=True):
+                output[cells.start : cells.stop] = part
+            totals = _added(totals, result[1])
+
+        self._run(function, _reduced, label, per_cell, receive)
+        return outputs, totals
+
+    def map(
+        self, function: Callable[..., Any], label: str, *per_cell: npt.NDArray[Any], receive: Callable[[Any], object]
+    ) -> None:
+        """Gives `receive`, in order, whatever `function(job, block, *parts of per_cell)` returns for each block."""
+        self._run(function, list, label, per_cell, lambda _cells, results: [receive(each) for each in results])
+
+    def take(self, cells: Cells, label: str) -> Matrix:
+        """The rows of these cells, whose numbers must rise."""
+        if isinstance(self.rows.source, InMemory):
+            return self.rows.take(cells)
+        is_taken, parts = np.zeros(self.rows.shape[0], np.bool_), list[Matrix]()
+        is_taken[cells] = True
+        self.map(_taken, label, is_taken, receive=parts.append)
+        return stacked((parts.pop(0) for _ in range(len(parts))), self.rows.shape[1])
+
+    def fingerprint(self) -> str:
+        digests: list[str] = []
+        self.map(_digest, "checking", receive=digests.append)
+        return fingerprint(np.array(digests, np.bytes_))
+
+    def _run(
+        self,
+        function: Callable[..., Any],
+        combine: Callable[[Iterable[Any]], Any],
+        label: str,
+        per_cell: Arrays,
+        receive: Callable[[range, Any], object],
+    ) -> None:
+        def work(cells: range, advance: Advance | None = None) -> Callable[[Any, _native.Job], Any]:
+            parts = [array[cells.start : cells.stop] for array in per_cell]
+            return partial(_over_blocks, function, combine, parts, advance)
+
+        with progress_bar(label, self.rows.shape[0], "cell") as advance:
+            if not (workers := self._workers) or not (workers.client or self._workers_can_read):
+                blocks, job = iter(self.rows), _native.Job(self._threads, lambda _done: None)
+                for cells in self.spans:
+                    shard = (next(blocks) for _ in self.rows.spans(cells))
+                    receive(cells, work(cells, advance)(shard, job))
+                return
+            waiting = iter(self.spans)
+
+            def receive_next(result: Any) -> None:
+                receive(cells := next(waiting), result)
+                advance(len(cells))
+
+            workers.call((Call(work(cells), self._shard(workers, cells)) for cells in self.spans), receive_next)
+
+    @cached_property
+    def _workers_can_read(self) -> bool:
+        """Whether the rows are in a file that the workers see too. Other rows are worth sending only to Dask."""
+        source = self.rows.source
+        return isinstance(source, OnDisk) and bool(self._workers and self._workers.ask(source.is_reachable))
+
+    def _shard(self, workers: Workers, cells: range) -> object:
+        """The blocks of a shard, as the data of a call. Dask makes a task's result again if its worker dies."""
+        if not workers.client:
+            return _Unread(self.rows, cells)
+        if cells not in self._kept:
+            source = self.rows.source
+            if self._workers_can_read:
+                self._kept[cells] = workers.keep(partial(_load, self._max_memory), _Unread(self.rows, cells))
+            else:
+                rows = (
+                    workers.client.compute(source.lazily(cells)) if isinstance(source, InDask) else source.read(cells)
+                )
+                self._kept[cells] = workers.keep(partial(_cut, cells, self.rows.block_cells, self.rows.steps), rows)
+        return self._kept[cells]
+
+
+@dataclass
+class _Unread:
+    rows: RowBlocks
+    cells: range
+
+    def __iter__(self) -> Iterator[Matrix]:
+        return self.rows.blocks(self.cells)
+
+
+def _load(max_memory: int | None, shard: _Unread) -> Iterable[Matrix]:
+    """Runs on a Dask worker. Returns the blocks if there is room to keep them, and otherwise the way to read them."""
+    limits = sys.modules["distributed"].get_worker().memory_manager.memory_limit, max_memory
+    process, blocks = psutil.Process(), []
+    limit = min(filter(None, [psutil.virtual_memory().available + process.memory_info().rss, *limits]))
+    for cells in shard.rows.spans(shard.cells):
+        if process.memory_info().rss > _SHARE_KEPT * limit:
+            return shard
+        blocks.append(shard.rows.read(cells))
+    return blocks
+
+
+def _cut(cells: range, block_cells: int, steps: tuple[Step, ...], matrix: Any) -> list[Matrix]:
+    source = InMemory(to_csr(matrix), cells.start)
+    return list(RowBlocks(source, source.shape, block_cells, steps).blocks(cells))
+
+
+def _over_blocks(
+    function: Callable[..., Any],
+    combine: Callable[[Iterable[Any]], Any],
+    per_cell: Arrays,
+    advance: Advance | None,
+    blocks: Iterable[Matrix],
+    job: _native.Job,
+) -> Any:
+    def results() -> Iterable[Any]:
+        stop = 0
+        for block in blocks:
+            start, stop = stop, stop + block.shape[0]
+            yield function(job, block, *(array[start:stop] for array in per_cell))
+            if advance:
+                advance(stop - start)
+
+    return combine(results())
+
+
+def _reduced(results: Iterable[tuple[Arrays, Arrays]]) -> tuple[Arrays, Arrays]:
+    parts, totals = [], list[npt.NDArray[Any]]()
+    for per_cell, sums in results:
+        parts.append(per_cell)
+        totals = _added(totals, sums)
+    return [np.concatenate(each) for each in zip(*parts, strict=True)], totals
+
+
+def _added(totals: Arrays, sums: Arrays) -> list[npt.NDArray[Any]]:
+    return [total + part for total, part in zip(totals, sums, strict=True)] if len(totals) else list(sums)
+
+
+def _taken(_job: _native.Job, block: Matrix, is_taken: npt.NDArray[np.bool_]) -> Matrix:
+    return block[is_taken]
+
+
+def _digest(_job: _native.Job, block: Matrix) -> str:
+    layout = np.array(block.shape), block.indptr.astype(np.int64), block.indices.astype(np.int32, copy=False)
+    return fingerprint(*layout, block.data)
