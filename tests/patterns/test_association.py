@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from polars.testing import assert_frame_equal
 from scipy import stats
 
 import cellgaps as cg
@@ -70,6 +71,75 @@ def test_missing_values_are_left_out_and_tables_are_joined_by_name(study):
     found = row(study.associate(age[::-1], donor=False), "p1", "age")
     assert found["n"] == N - 10
     assert found["effect"] == pytest.approx(np.corrcoef(age[10:], study.cell_mean[10:, 1])[0, 1] ** 2)
+
+
+def test_samples_are_the_replicates_by_default(study):
+    assert_frame_equal(study.associate(["sex", "treatment"]), study.associate(["sex", "treatment"], donor="donor"))
+    assert set(study.associate("sex")["unit"]) == {"donor"}
+    assert set(study.associate("sex", donor=False)["unit"]) == {"cells"}
+    unreplicated = study.associate("donor")
+    assert unreplicated["effect"].to_list() == study.associate("donor", donor=False)["effect"].to_list()
+    assert (unreplicated["p_value"].null_count(), unreplicated["q_value"].null_count()) == (3, 3)
+
+
+def donors_that_differ(made_up, design, n_patterns=3000):
+    """Each pattern is one trial of a condition with no effect, in donors of unequal size and make-up."""
+    random = np.random.default_rng(0)
+    donor = np.repeat(np.arange(8), random.integers(20, 90, 8))
+    kind = (random.random(len(donor)) < random.uniform(0.2, 0.8, 8)[donor]).astype(int)
+    treated = donor % 2 if design == "between" else random.integers(2, size=len(donor))
+    shifts = random.normal(0, 0.4, (8, 2, 2, n_patterns))[donor, treated, kind]
+    weights = np.exp(shifts + random.normal(0, 0.4, (8, n_patterns))[donor] + random.normal(0, 0.5, shifts.shape))
+    condition = treated + random.random(len(donor)) if design == "quantity" else treated
+    return made_up(np.ones((2, n_patterns)), weights, obs={"Patient_ID": donor, "condition": condition, "type": kind})
+
+
+@pytest.mark.parametrize("design", ["between", "paired", "quantity"])
+@pytest.mark.parametrize("options", [{}, {"within": "type"}, {"adjust_for": "type"}], ids=str)
+def test_a_condition_without_effect_is_seldom_found_though_donors_differ(made_up, design, options):
+    fit = donors_that_differ(made_up, design)
+    assert 0.02 < (fit.associate("condition", **options)["p_value"] < 0.05).mean() <= 0.07
+    assert (fit.associate("condition", donor=False, **options)["p_value"] < 0.05).mean() > 0.2
+
+
+def test_a_condition_is_tested_within_each_group_that_has_it(study):
+    obs, weights = study.annotations.obs, study.cell_mean.astype(float)
+    groups = np.where((obs["site"] == "c") & (obs["treatment"] == "drug"), "only drug", obs["site"] == "a")
+    table = study.associate("treatment", within=groups)
+    assert set(table["within"]) == {"True", "False"}
+    here = (obs["site"] == "a").to_numpy()
+    pairs = pd.Series(weights[here, 0]).groupby([obs["treatment"][here].values, obs["donor"][here].values]).mean()
+    expected = stats.ttest_rel(pairs["drug"], pairs["none"]).pvalue
+    assert row(table.filter(within="True"), "p0", "treatment")["p_value"] == pytest.approx(expected)
+
+
+def test_adjusting_removes_what_another_covariate_explains(made_up):
+    random = np.random.default_rng(0)
+    donor, depth = np.arange(600) // 50, random.normal(size=600)
+    age = donor + random.normal(0, 1.5, 12)[donor]
+    obs = {"sample": donor, "age": age, "late": donor > 5, "depth": depth, "deep": depth > random.normal(size=600)}
+    fit = made_up(np.ones((2, 2)), 30 + np.c_[age, depth] + random.normal(0, 0.3, (600, 2)), obs=obs)
+    for pattern, covariate, other in (("p0", "late", "age"), ("p1", "deep", "depth")):
+        alone, adjusted = (row(fit.associate(covariate, adjust_for=each), pattern, covariate) for each in (None, other))
+        assert alone["p_value"] < 0.01 < adjusted["p_value"]
+        assert adjusted["effect"] < 0.02 < alone["effect"]
+
+
+def test_the_result_says_how_numbers_were_taken_and_kind_overrides_it(made_up):
+    cluster, size = np.arange(90) % 3, np.arange(90) * 17 + 500
+    fit = made_up(np.ones((2, 1)), (cluster == 1)[:, None] + 0.0, obs={"x": cluster, "size": size, "text": "a"})
+    found = fit.associate(["x", "size"])
+    assert found["kind"].to_list() == ["groups", "quantity", "groups + quantity"]
+    assert found.select("effect", "highest").row(0) == (pytest.approx(1), "1")
+    for kind in ("quantity", {"x": "quantity"}):
+        assert fit.associate("x", kind=kind).select("effect", "kind").row(0) == (pytest.approx(0), "quantity")
+    for covariate, kind, message in [
+        ("x", {"y": "groups"}, "'y'"),
+        ("x", "line", "one of"),
+        ("text", "quantity", "'a'"),
+    ]:
+        with pytest.raises(cg.InputError, match=message):
+            fit.associate(covariate, kind=kind)
 
 
 def test_a_constant_pattern_has_no_effect(made_up):

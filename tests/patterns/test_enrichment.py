@@ -9,7 +9,7 @@ from scipy import stats
 
 import cellgaps as cg
 
-METHODS = ["z", "ranked", "markers"]
+METHODS = ["specific", "z", "ranked", "markers"]
 
 
 def named(rows):
@@ -32,11 +32,11 @@ def walk_score(weights, members):
 
 @pytest.fixture(scope="module")
 def wide(made_up):
-    """Genes 0 to 29 belong to the first pattern."""
+    """Genes 0 to 29 belong to the first pattern, at various levels."""
     random = np.random.default_rng(0)
     weights = random.gamma(0.5, 1, (1000, 3)).round(2)
-    weights[:30] = [6, 0, 0] + random.random((30, 3)) / 10
-    return made_up(weights, gene_sd=random.uniform(0.5, 1, weights.shape))
+    weights[:30] = np.outer(np.linspace(2, 8, 30), [1, 0, 0]) + random.random((30, 3)) / 10
+    return made_up(weights, gene_sd=random.uniform(0.5, 1, weights.shape) / 32)
 
 
 def random_sets(count, low=10, high=16):
@@ -105,6 +105,36 @@ def test_a_pattern_without_weight_favours_nothing(made_up, method):
     assert fit.enrich({"a": named(range(5))}, method)["p_value"][1] == 1
 
 
+def test_the_computed_null_is_that_of_drawn_sets(wide):
+    sets = random_sets(40, 3, 60)
+    computed, drawn = (wide.enrich(sets, n_permutations=n).sort("pattern", "gene_set") for n in (None, 20_000))
+    assert drawn["p_value"].min() < 0.02
+    np.testing.assert_allclose(computed["p_value"], drawn["p_value"], rtol=0.25, atol=0.001)
+
+
+def test_abundant_genes_fool_only_the_statistics_of_r(made_up):
+    random = np.random.default_rng(0)
+    weights = np.sort(random.lognormal(0, 2, 2000))[:, None] * random.lognormal(0, 0.5, (2000, 3))
+    fit = made_up(weights, np.eye(3), gene_sd=0.1 * np.sqrt(weights))
+    sets = {f"s{i}": named(random.choice(np.arange(1700, 2000), 60, replace=False)) for i in range(30)}
+    default, of_r = fit.enrich(sets), fit.enrich(sets, "z")
+    assert (default["q_value"] < 0.05).sum() == 0
+    assert (of_r["q_value"] < 0.05).all()
+    assert (default["method"][0], of_r["method"][0]) == ("specific", "z (R's statistic, not calibrated)")
+
+
+def test_suggested_names_are_distinct(made_up):
+    weights = np.random.default_rng(0).uniform(1, 1.1, (400, 5)) * [1, 1, 1, 1, 0]
+    for pattern in range(4):
+        weights[20 * pattern : 20 * pattern + 20, pattern] = np.linspace(9, 5, 20)
+    fit = made_up(weights, np.eye(5), gene_sd=np.full(weights.shape, 0.01))
+    sets = {"own": named(range(20)), "shared": named(range(20, 60, 2)), "idle": named(range(100, 130))}
+    first = {name: ", ".join(part["gene"]) for (name,), part in fit.top_genes(3).group_by("pattern")}
+    expected = ["own", f"{first['p1']} (shared)", f"{first['p2']} (shared)", first["p3"], "empty"]
+    assert fit.rename(fit.suggest_names(sets)).pattern_names == expected
+    assert len(set(made_up(np.ones((9, 3))).suggest_names().values())) == 3
+
+
 def test_symbols_are_found_in_var(wide, made_up, tmp_path, caplog):
     fit = made_up(wide.gene_mean, genes=[f"ENSG{i}" for i in range(1000)], var={"symbol": named(range(1000))})
     (tmp_path / "sets.gmt").write_text("\t".join(["planted", "", *named(range(30)), "other"]))
@@ -119,6 +149,7 @@ def test_a_forked_child_can_make_the_tables(fit):
     def ask():
         genes = fit.gene_names[:9]
         fit.markers(), fit.top_genes(), fit.associate("label"), fit.enrich({"a": genes}), fit.membership(genes)
+        fit.suggest_names({"a": genes})
 
     fit.markers().sort("score")  # starts the threads of Polars, which a child does not inherit
     child = multiprocessing.get_context("fork").Process(target=ask, daemon=True)

@@ -9,6 +9,7 @@ import pytest
 
 import cellgaps as cg
 from cellgaps.cli import main
+from cellgaps.patterns import embedding
 
 pytest.importorskip("matplotlib")
 
@@ -60,6 +61,26 @@ def test_a_full_report_keeps_names_as_text(fit, counts, tmp_path):
     drawn = page.drawn_texts()
     assert len(drawn) == 7
     assert {ODD, "line break", "(missing)"} <= set(drawn[1])
+
+
+def test_each_of_several_groupings_is_shown_with_a_map_of_the_weights(fit, tmp_path):
+    annotations = fit.annotations.copy()
+    annotations.obs["plate"] = np.arange(150) % 2
+    annotations.var["symbol"], annotations.var_names = fit.gene_names, [f"ENSG{at:011}" for at in range(200)]
+    replace(fit, annotations=annotations).save(path := tmp_path / "fit.h5ad")
+    assert main(["report", str(path), "-o", str(tmp_path / "r.html"), "--groups", "label", "--groups", "plate"]) == 0
+    page = Page(tmp_path / "r.html")
+    assert {"By label", "By plate", "highest in label", "highest in plate", *fit.patterns["trust"]} <= set(page.texts)
+    assert "The cell weights, on a map made from those weights." in page.texts
+    assert set(fit.suggest_names().values()) <= set(page.texts)
+    assert not any("ENSG" in text for texts in (page.texts, *page.drawn_texts()) for text in texts)
+
+
+def test_the_map_of_the_weights_keeps_types_apart_past_its_sample(made_up, monkeypatch):
+    monkeypatch.setattr(embedding, "MAX_MAPPED", 100)
+    types = np.arange(300) % 3
+    shares = np.eye(3)[types] + np.random.default_rng(0).uniform(0, 0.1, (300, 3))
+    assert cg.metrics.silhouette(embedding.embedding_of(made_up(np.ones((2, 3)), shares)), types) > 0.7
 
 
 @pytest.mark.parametrize("k", [1, 2])

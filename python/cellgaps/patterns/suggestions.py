@@ -14,9 +14,8 @@ from cellgaps.patterns.naming import gene_symbols, namings
 def suggest_names(fit: Fit, gene_sets: labels.GeneSets | None = None, *, gene_key: str | None = None) -> dict[str, str]:
     """A distinct name for each pattern, as a dict that `rename` takes. Read the markers before you publish a name.
 
-    A pattern is named after its best gene set, if `enrich` finds one at a q-value of 0.05, or else after its first
-    three genes. A set stands alone only if it is no other pattern's best, and holds at least half of the first ten
-    genes. Otherwise it tells only part of the story, and follows the genes in brackets.
+    A pattern is named after its first three genes. Its best gene set follows in brackets, if that has a q-value of 0.05
+    and holds three of the first ten genes. A set that holds half of them, and is no other pattern's best, stands alone.
     """
     return names_from(fit, None if gene_sets is None else enrich(fit, gene_sets, gene_key=gene_key))
 
@@ -30,6 +29,9 @@ def names_from(fit: Fit, enriched: pl.DataFrame | None) -> dict[str, str]:
         name = ", ".join(symbols[order[:3]]) or "empty"
         if row := best.get(pattern):
             n_members = max(spelling[order[:10]].isin(row["genes"]).sum() for spelling in spellings)
-            name = row["gene_set"] if n_members >= 5 and uses[row["gene_set"]] == 1 else f"{name} ({row['gene_set']})"
+            if n_members >= 5 and uses[row["gene_set"]] == 1:
+                name = row["gene_set"]
+            elif n_members >= 3:
+                name = f"{name} ({row['gene_set']})"
         names[pattern] = name if name not in names.values() else f"{name} ({len(names) + 1})"
     return names

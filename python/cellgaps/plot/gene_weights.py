@@ -69,6 +69,7 @@ def marker_heatmap(
     edges = np.cumsum([0, *map(len, blocks)])
     axes.hlines(edges[1:-1], 0, len(values), color="0.3", linewidth=0.5)
     names = all_short(fit.pattern_names[at] if len(block) else "" for at, block in zip(numbers, blocks, strict=True))
+    figure.set_figwidth(figure.get_figwidth() + width_of(names) / 2)
     axes.secondary_yaxis("right").set_yticks((edges[1:] + edges[:-1]) / 2, names)
     return figure
 

@@ -12,7 +12,7 @@ def short(name: object) -> str:
 
 
 def panel_title(name: object) -> str:
-    return textwrap.fill(short(name), MAX_LENGTH // 2)
+    return textwrap.fill(short(name), MAX_LENGTH // 2, break_on_hyphens=False)
 
 
 def all_short(names: Iterable[object]) -> list[str]:

@@ -148,7 +148,8 @@ def _cells(fit: Fit, groupings: "list[pd.Series[Any]]", basis: str | None) -> li
             )
             if (unit := found["unit"][0]) != "cells" and not found["q_value"].has_nulls():
                 note, columns = f"{note} The test takes each {unit} as one replicate.", [*columns, "q_value"]
-            parts += [page.paragraph(note), page.table(pl.DataFrame([found[name] for name in ("pattern", *columns)]))]
+            found = found.with_columns(pl.col("effect").round(2))
+            parts += [page.paragraph(note), page.table(found.select("pattern", *columns))]
     return parts
 
 
