@@ -78,6 +78,13 @@ def test_logarithms_give_the_evidence_of_their_counts(made_up):
     np.testing.assert_allclose(first.z, second.z, atol=1e-3)
 
 
+def test_blocks_of_cells_change_nothing(made_up, monkeypatch):
+    counts, types, _ = planted(3)
+    whole = with_evidence(made_up, counts, np.eye(4)[types]).marker_evidence
+    monkeypatch.setattr("cellgaps.data.rows.MAX_BLOCK_CELLS", 100)
+    np.testing.assert_allclose(with_evidence(made_up, counts, np.eye(4)[types]).marker_evidence.z, whole.z, atol=1e-5)
+
+
 @pytest.fixture(scope="module", params=["auto", "cogaps"])
 def padded(request, counts):
     """The first 20 cells and the last 100 genes have no counts."""

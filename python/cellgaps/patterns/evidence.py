@@ -4,6 +4,7 @@ A gene's *level* in a pattern is its expression in a cell made wholly of that pa
 its levels in the other patterns, each weighted by how much the cells use it.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +13,7 @@ import numpy as np
 
 from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.data.expression import Expression
-from cellgaps.data.rows import InMemory, RowBlocks
+from cellgaps.data.rows import RowBlocks
 from cellgaps.data.sparse import Matrix, cell_totals, with_values
 from cellgaps.errors import InputError
 
@@ -32,7 +33,7 @@ class MarkerEvidence:
     """All but `expression` are genes x patterns."""
 
     expression: Floats
-    """Each gene's mean over the cells."""
+    """Each gene's mean share of a cell's total."""
     score: Floats
     """A lower bound on how far the level passes `MIN_FOLD` times the others', in units of the gene's scatter."""
     log2_fold: Floats
@@ -43,44 +44,55 @@ class MarkerEvidence:
         return type(self)(**{name: values[genes] for name, values in vars(self).items()})
 
 
-def pattern_shares(fit: Posterior) -> np.ndarray:
+def pattern_shares(fit: Posterior, cells: slice = slice(None)) -> np.ndarray:
     """Cells x patterns: the part of each cell's fitted values that each pattern makes."""
-    parts = fit.cell_mean * fit.gene_mean.sum(axis=0, dtype=np.float64)
+    parts = fit.cell_mean[cells] * fit.gene_mean.sum(axis=0, dtype=np.float64)
     return _ratio(parts, parts.sum(axis=1, keepdims=True))
 
 
 def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> MarkerEvidence:
-    """Regresses each gene's depth-normalised values on the cells' shares. The fit has the `genes` of this mask."""
-    matrix = _linear_values(expression)
-    totals, shares = cell_totals(matrix), pattern_shares(fit)
-    if np.count_nonzero(totals) < MIN_CELLS:
-        return from_weights(fit, np.ravel(matrix.sum(axis=0))[genes] > 0)
-    sizes = totals / np.median(totals[totals > 0])
-    # Deep cells are measured better, but vary as much as others do, so their weight is less than their depth.
-    weights = np.sqrt(sizes) / np.sqrt(sizes).sum()
-    weighted = shares * weights[:, None]
-    to_levels, to_others = weighted @ np.linalg.pinv(weighted.T @ shares, hermitian=True), _others(weights @ shares)
-    influence = np.square(to_levels - MIN_FOLD * to_levels @ to_others)
-    total_influence = influence.sum(axis=0)
+    """Regresses each gene's depth-normalised values on the cells' shares. The fit has the `genes` of this mask.
 
-    k, multipliers = shares.shape[1], np.column_stack([to_levels, influence, weights]) * _ratio(1, sizes)[:, None]
-    sums, squares, start = np.zeros((len(genes), 2 * k + 1)), np.zeros((len(genes), k + 1)), 0
-    for block in RowBlocks.of(InMemory(matrix)):
-        cells = slice(start, start := start + block.shape[0])
-        sums += block.T @ multipliers[cells]
-        squared = with_values(block, np.square(block.data, dtype=np.float64))
-        squares += squared.T @ _ratio(multipliers[cells, k:], sizes[cells, None])
-    (levels, local, mean), (local_squares, mean_square) = (
-        np.hsplit(sums[genes], [k, 2 * k]),
-        np.hsplit(squares[genes], [k]),
-    )
+    It reads the data twice, block by block, and keeps only sums the size of the genes.
+    """
+    rows, k = _linear_rows(expression), fit.cell_mean.shape[1]
+    gram, n_cells, seen = np.zeros((k, k)), 0, np.zeros(len(genes), np.bool_)
+    for block, shares, weights in _blocks(fit, rows):
+        gram += (shares * weights).T @ shares
+        n_cells, seen[block.indices] = n_cells + np.count_nonzero(weights), True
+    if n_cells < MIN_CELLS:
+        return from_weights(fit, seen[genes])
+    inverse, to_others = np.linalg.pinv(gram, hermitian=True), _others(gram.sum(axis=0))
+
+    # A cell's influence is the square of its coefficient in the estimate of a gene's excess.
+    sums, squares = np.zeros((len(genes), 2 * k + 1)), np.zeros((len(genes), k + 1))
+    total_influence, squared_influence = np.zeros(k), np.zeros(k)
+    for block, shares, weights in _blocks(fit, rows):
+        to_levels = (shares * weights) @ inverse
+        influence = np.square(to_levels - MIN_FOLD * to_levels @ to_others)
+        multipliers, depths = np.hstack([to_levels, influence, weights / gram.sum()]), np.square(weights)
+        sums += block.T @ _ratio(multipliers, depths)
+        squares += block.astype(np.float64).power(2).T @ _ratio(multipliers[:, k:], np.square(depths))
+        total_influence += influence.sum(axis=0)
+        squared_influence += np.square(influence).sum(axis=0)
+    levels, local, mean = np.hsplit(sums[genes], [k, 2 * k])
+    local_squares, mean_square = np.hsplit(squares[genes], [k])
 
     # The error comes from the scatter among the cells that decide the estimate, or among all cells if that is larger.
     # The fewer the former are, the less their own mean is trusted as the centre of that scatter.
-    trust = 1 - np.sqrt(_ratio(np.square(influence).sum(axis=0), np.square(total_influence)))
+    trust = 1 - np.sqrt(_ratio(squared_influence, np.square(total_influence)))
     variance = (mean_square - np.square(mean)).clip(min=0)
     local_scatter = local_squares - trust * _ratio(np.square(local), total_influence)
     return _evidence(levels, to_others, np.sqrt(np.maximum(local_scatter, variance * total_influence)), mean, variance)
+
+
+def _blocks(fit: Posterior, rows: RowBlocks) -> Iterator[tuple[Matrix, np.ndarray, np.ndarray]]:
+    """Each block with its cells' shares and weights.
+
+    Deep cells are measured better, but vary as much as others do, so a cell's weight is only the root of its depth.
+    """
+    for span, block in zip(rows.spans(), rows, strict=True):
+        yield block, pattern_shares(fit, slice(span.start, span.stop)), np.sqrt(cell_totals(block))[:, None]
 
 
 def from_weights(fit: Posterior, has_counts: np.ndarray) -> MarkerEvidence:
@@ -114,13 +126,15 @@ def _others(usage: np.ndarray) -> np.ndarray:
     return _ratio(weights, weights.sum(axis=0))
 
 
-def _linear_values(expression: Expression) -> Matrix:
+def _linear_rows(expression: Expression) -> RowBlocks:
     """Values of a doubtful scale, or logarithms of an unknown base, are taken as they are."""
     with suppress(InputError):
-        if (counts := expression.counts) is not None:
-            return counts
-        return with_values(expression.matrix, expression.scale.to_linear(expression.matrix.data))
-    return expression.matrix
+        scale = expression.scale
+        if scale.holds_counts:
+            return expression.rows.mapped(scale.counts)
+        if scale.kind == "sqrt" or scale.base:
+            return expression.rows.mapped(lambda block: with_values(block, scale.to_linear(block.data)))
+    return expression.rows
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray) -> np.ndarray:
