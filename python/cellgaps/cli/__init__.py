@@ -10,17 +10,18 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from cellgaps._native import __version__
-from cellgaps.cli import evaluate, factorize, impute, report, simulate
+from cellgaps.cli import evaluate, factorize, impute, project, report, simulate, tables
 from cellgaps.cli.arguments import conditions_of
+from cellgaps.cli.parser import Parser
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
 from cellgaps.io.ledger import one_call
 
-COMMANDS: list[ModuleType] = [impute, factorize, report, evaluate, simulate]
+COMMANDS: list[ModuleType] = [impute, factorize, report, tables, project, evaluate, simulate]
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="cellgaps", description="Fills dropouts and finds expression programmes in single-cell RNA-seq."
     )
     parser.add_argument("--version", action="version", version=f"cellgaps {__version__}")

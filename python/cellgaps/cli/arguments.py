@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cellgaps.cli.cluster import add_cluster, cluster_of
+from cellgaps.cli.parser import Switch
 from cellgaps.io.options import ReadOptions
 from cellgaps.options import SWITCH, Options, RunOptions
 
@@ -26,6 +27,10 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     add_options(group, ReadOptions)
 
 
+def add_fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("fit", type=Path, help="A result of factorize or project, or a folder of R CoGAPS's toCSV.")
+
+
 def read_input(arguments: argparse.Namespace) -> "Expression":
     from cellgaps.io.inputs import as_expression
 
@@ -39,7 +44,7 @@ def add_options(parser: argparse._ActionsContainer, declarations: type[Options],
             continue
         text = each.metadata["help"].replace("`", "").replace("%", "%%")
         flag: dict[str, Any] = {"help": text if each.default in (None, MISSING) else f"{text} Default: {each.default}."}
-        flag |= {"action": argparse.BooleanOptionalAction} if each.metadata["kind"] is SWITCH else {}
+        flag |= {"action": Switch} if each.metadata["kind"] is SWITCH else {}
         spellings = each.metadata["flags"] or ["--" + each.name.replace("_", "-")]
         parser.add_argument(*spellings, dest=each.name, **flag | each.metadata["flag"])
 

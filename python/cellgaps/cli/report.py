@@ -3,12 +3,12 @@
 import argparse
 from pathlib import Path
 
-from cellgaps.cli.arguments import given
+from cellgaps.cli.arguments import add_fit, given
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_fit(parser)
     add = parser.add_argument
-    add("fit", type=Path, help="A result of factorize, or a folder that R CoGAPS's toCSV wrote.")
     add("-o", "--output", type=Path, required=True, help="The .html file to write.")
     add("--gene-sets", type=Path, metavar="GMT", help="Test these gene sets in each pattern.")
     add(

@@ -85,7 +85,8 @@ def with_values(matrix: Matrix, values: npt.NDArray[Any]) -> Matrix:
 
 
 def cell_totals(matrix: Matrix) -> npt.NDArray[np.float64]:
-    return np.asarray(matrix.sum(axis=1), np.float64).ravel()
+    """Summed in float32, so that the same values give the same bits in either precision."""
+    return np.asarray(with_values(matrix, np.asarray(matrix.data, np.float32)).sum(axis=1), np.float64).ravel()
 
 
 def scaled_to(matrix: Matrix, total: float) -> Matrix:

@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 import polars as pl
 import scipy
 
+from cellgaps.data.names import Names
 from cellgaps.errors import InputError
 from cellgaps.io.side import labels
 from cellgaps.memory import require_memory
@@ -140,18 +142,23 @@ def membership(
     return table_of(table, np.argsort(-scores[members], kind="stable"))
 
 
+def naming_of_sets(var: pd.DataFrame, listed: dict[str, list[str]], gene_key: str | None = None) -> tuple[Names, str]:
+    """The genes' names as the sets spell them, and in words how many match. Too few are refused."""
+    wanted = set(chain.from_iterable(listed.values()))
+    column, names = max(namings(var, gene_key).items(), key=lambda item: n_shared(item[1], wanted))
+    n_matched = n_shared(names, wanted)
+    found = f"{n_matched:,} of the {len(wanted):,} genes in the sets are among the {len(names):,} fitted ({column})"
+    if n_matched <= MIN_MATCHED_SHARE * min(len(wanted), len(names)):
+        raise InputError(f"only {found}. {mismatch_advice(names, wanted)}")
+    return names, found
+
+
 def _match(
     fit: Fit, listed: dict[str, list[str]], gene_key: str | None, min_size: int, max_size: int | None
 ) -> _Matched:
     min_size = whole_number("min_size", min_size, 1, 2**31)
     max_size = 2**31 if max_size is None else whole_number("max_size", max_size, min_size, 2**31)
-    wanted = set(chain.from_iterable(listed.values()))
-    column, names = max(namings(fit.annotations.var, gene_key).items(), key=lambda item: n_shared(item[1], wanted))
-    n_matched = n_shared(names, wanted)
-    found = f"{n_matched:,} of the {len(wanted):,} genes in the sets are among the {len(names):,} fitted ({column})"
-    if n_matched <= MIN_MATCHED_SHARE * min(len(wanted), len(names)):
-        raise InputError(f"only {found}. {mismatch_advice(names, wanted)}")
-
+    names, found = naming_of_sets(fit.annotations.var, listed, gene_key)
     rows = alphabetical_order(fit.gene_names)
     rows = rows[~fit.empty_genes[rows]]
     positions = defaultdict(list)  # Several identifiers may share a symbol.

@@ -1,6 +1,7 @@
 """A factorization as a folder of CSV files, each of which carries its own names."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,7 +86,7 @@ def weight_table(fit: Fit, field: str) -> pl.DataFrame:
 
 
 def _annotations(corner: str, table: pd.DataFrame, is_empty: np.ndarray) -> pl.DataFrame:
-    def plain(values: "pd.Series") -> pl.Series:  # type: ignore[type-arg]
+    def plain(values: "pd.Series[Any]") -> pl.Series:
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
             return pl.Series(values.to_numpy(), nan_to_null=True)
         return pl.Series(values.astype(str).astype(object).where(values.notna(), None).tolist(), dtype=pl.String)
