@@ -59,7 +59,7 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> Mark
     gram, n_cells, seen = np.zeros((k, k)), 0, np.zeros(len(genes), np.bool_)
     for block, shares, weights in _blocks(fit, rows):
         gram += (shares * weights).T @ shares
-        n_cells, seen[block.indices] = n_cells + np.count_nonzero(weights), True
+        n_cells, seen[block.indices] = n_cells + int(np.count_nonzero(weights)), True
     if n_cells < MIN_CELLS:
         return from_weights(fit, seen[genes])
     inverse, to_others = np.linalg.pinv(gram, hermitian=True), _others(gram.sum(axis=0))
