@@ -98,6 +98,7 @@ def test_genomes_in_one_matrix_must_be_chosen_from(folder):
         ({"matrix.mtx": MATRIX.replace("2 2 5", "2 2")}, "line 6 has 2 fields"),
         ({"matrix.mtx": MATRIX.replace("2 2 5", "2 2 5 1")}, "line 6 has 4 fields"),
         ({"matrix.mtx": MATRIX.replace("integer", "complex")}, "must be real numbers"),
+        ({"matrix.mtx": MATRIX.replace("general", "symmetric")}, "must be square"),
         ({"matrix.mtx": ENTRIES}, "line 1 must be a banner"),
         ({"matrix.mtx": f"{BANNER}4 {10**12} 0\n"}, "past the limit"),
     ],

@@ -67,11 +67,13 @@ VARIATIONS = {
     "featureCounts": '# Program:featureCounts v2.0.1; Command:"featureCounts" "-a" "x.gtf"\n'
     + with_column("Chr,Start,End,Strand,Length", *["1;1,10;50,20;90,+;+,52", "2,5,9,-,5"] * 2).replace(",", "\t"),
     "a row of cell types": CLEAN.replace("CD3E", "type,T,B,T\nCD3E"),
+    "cell types above the header": "type,T,B,T\n" + CLEAN,
     "two rows of header, as pandas writes them": CLEAN.replace("CD3E", "donor,x,y,y\nsymbol,,,\nCD3E"),
     "stray quotes between tabs": with_column("note", '"5 prime', "x", '3 prime"', '"a" and "b"').replace(",", "\t"),
     "a line break in a quoted note": with_column("note", '"two,\nlines"', "x", "y", "z"),
     "cells in rows": "cell,CD3E,1-Mar,NA,001\na,1,0,3,0\nb,0,5,0,12\nc,2,0,0,7\n",
     "long": "gene\tcell\tcount\nCD3E\ta\t1\n1-Mar\tb\t5\nNA\ta\t3\n001\tb\t12\n001\tc\t7\nCD3E\tc\t2\n",
+    "long, counts first": "n,cell,gene\n1,a,CD3E\n5,b,1-Mar\n3,a,NA\n12,b,001\n7,c,001\n2,c,CD3E\n",
     "long, cells first": "barcode,feature,n\na,CD3E,1\nb,1-Mar,5\na,NA,3\nb,001,12\nc,001,7\nc,CD3E,2\n",
 }
 
@@ -110,6 +112,8 @@ FAULTS = {
     "the file is empty": "\n",
     "no rows of numbers": LINES[0],
     "not the total that its name says": CLEAN + "Total,400,17,9\n",
+    "line 2, column 3 .*'many' is not": "gene,cell,count\nA,a,many\nB,b,2\nA,b,3\n",
+    "line 2, column 3 .*'NA' is not": with_column("note", *"wxyz").replace("1,0,2", "NA,NA,NA"),
     "more than one row": "gene,cell,count\nA,a,1\nB,b,2\nA,a,3\n",
     "row 3 below the header lacks the name": "gene,cell,count\nA,a,1\nB,b,2\nTotal,,3\n",
     "may hold numeric IDs": "locus,c1,c2\n916,1,0\n55016,0,2\n",

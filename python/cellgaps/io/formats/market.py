@@ -43,6 +43,8 @@ def read_header(path: Path) -> Header:
         raise InputError(f"line {number} must give the matrix's sizes" if number else "it ends before the sizes")
     n_rows, n_columns, *counted = map(int, sizes)
     symmetric = symmetry == "symmetric"
+    if symmetric and n_rows != n_columns:
+        raise InputError(f"line {number}: a symmetric matrix must be square")
     n_entries = counted[0] if counted else n_rows * (n_rows + 1) // 2 if symmetric else n_rows * n_columns
     fields = ("row", "column") * bool(counted) + ("value",) * (values != "pattern")
     check_shape(max(n_rows, n_columns), min(n_rows, n_columns))

@@ -81,7 +81,7 @@ class NumberParser:
 
     def parse(self, fields: str, count: int, place: Place) -> npt.NDArray[np.floating[Any]]:
         """Parses `count` fields, which stand one to a line. `place(n)` says where the nth came from."""
-        plain = self._with_points(fields, place)
+        plain = self._with_points(fields, place).replace(_NO_SEPARATOR, "?")
         if " " in plain or "\t" in plain or not plain.isascii():
             plain = "\n".join(map(str.strip, plain.split("\n")))
         # Polars is several times faster on one long column than on many short ones. It skips empty lines at the

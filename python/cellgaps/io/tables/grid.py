@@ -92,6 +92,8 @@ def corner_for(cell_names: Names, gene_names: Names, cells: Orientation) -> str:
 def from_table(values: Matrix, headers: list[str], labels: list[Label], notes: Mapping[str, list[str]] = {}) -> Grid:
     """Joins the numbers of a table to its other columns, which name its rows, and to any `notes` on its columns."""
     columns = _named(headers, "column").assign(**notes)
+    if notes:
+        log.warning("kept beside the matrix, as annotations: %s", some(notes, 10))
     if labels and (stated := LITERAL_CORNERS.get(labels[0].header)):
         return Grid(values, annotated_rows(labels), columns, stated, is_literal=True)
     if {COSMX_FIELD, COSMX_CELL} <= {label.header for label in labels}:

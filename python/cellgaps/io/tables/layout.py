@@ -73,14 +73,18 @@ def _judged(sample: TextBlock, separator: str, last_line: str) -> Layout:
     if header is None:
         return _without_header(separator, rows, width, n_labels)
     below = [record for record in records if record.line > header.line]
-    notes = _notes(below, width)
+    notes = _notes(below, _numeric_columns(rows, width))
     rows = [row for row in rows if row.line > (notes or [header])[-1].line]
     if not rows:
         raise InputError(f"there are no rows below the header in line {header.line}")
     headers = _headers(header, rows, width)
     numbers = value_columns(headers) or _numbers(headers, rows, n_labels)
     kept = [Record(note.line, fitted(note, len(headers))) for note in notes if any(note.fields[1:])]
-    return Layout(separator, headers, numbers, below[len(notes)].line, kept)
+    # The names are in the first of these rows that repeats none, as when cell types stand above the barcodes.
+    top = [Record(header.line, headers), *kept]
+    names = next((row for row in top if len({row.fields[column] for column in numbers}) == len(numbers)), top[0])
+    top.remove(names)
+    return Layout(separator, names.fields, numbers, below[len(notes)].line, top)
 
 
 def _without_header(separator: str, rows: list[Record], width: int, n_labels: int) -> Layout:
@@ -105,14 +109,20 @@ def _is_row(fields: list[str]) -> bool:
     return any(map(is_number, _edges(trimmed(fields)))) and not fields[0].startswith("#")
 
 
-def _notes(below: list[Record], width: int) -> list[Record]:
-    """The rows of text below the header, such as cell types, with any rows of numbers above and between them."""
+def _numeric_columns(rows: list[Record], width: int) -> list[int]:
+    """Those near the edges that hold numbers. The first may hold numeric names, so it counts only if no other does."""
+    edges = sorted({*range(width)[1:_EDGE], *range(1, width)[-_EDGE:]})
+    return [column for column in edges if any(is_number(row.fields[column]) for row in rows)] or [0]
+
+
+def _notes(below: list[Record], columns: list[int]) -> list[Record]:
+    """The rows of text below the header, such as cell types, with any annotations above and between them."""
     count = 0
-    for at, (_, fields) in enumerate(below[:_EDGE], 1):
-        last = fields[1:width][-_EDGE:]
-        is_full = len(fields) >= width and not fields[0].startswith("#")
-        if (is_full and any(map(is_text, last)) and not any(map(is_number, last))) or (
-            count and at == count + 1 and not any(last)
+    for at, (_, fields) in enumerate(below[:_EDGE] if len(columns) > 1 else [], 1):
+        values = [fields[column] for column in columns if column < len(fields)]
+        is_full = len(values) == len(columns) and not fields[0].startswith("#")
+        if (is_full and any(map(is_text, values)) and not any(map(is_number, values))) or (
+            count and at == count + 1 and not any(values)
         ):
             count = at
         elif not is_label(fields[0]) and not describes_cells(fields[0]):
@@ -170,10 +180,7 @@ def _is_spoilt_row(short: Record, first: Record) -> bool:
 
 def _is_header(record: Record, below: list[Record], width: int) -> bool:
     """A header has text where the rows `below` have numbers, a corner that says so, or numbers that count up."""
-    columns = range(min(1, width - 1), width)
-    edges = sorted({*columns[:_EDGE], *columns[-_EDGE:]})
-    fields = [record.fields[column] for column in edges if any(is_number(row.fields[column]) for row in below)]
-    fields = fields or [record.fields[width - 1]]
+    fields = [record.fields[column] for column in _numeric_columns(below or [record], width)]
     if names_rows(record.fields[0]) or sum(map(is_text, fields)) >= max(sum(map(is_number, fields)), 1):
         return True
     whole = [int(field) for field in record.fields[1:width] if field.isdecimal() and len(field) < 20]
