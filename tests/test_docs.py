@@ -27,3 +27,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_no_advice_asks_pypi_for_cellgaps():
+    """It is not there, so that would install nothing, or a stranger's package."""
+    advice = re.compile(r"""install\W+cellgaps|['"]cellgaps\[""")
+    texts = [*PAGES, *(ROOT / "python").rglob("*.py")]
+    assert [path.name for path in texts if advice.search(path.read_text(encoding="utf-8"))] == []

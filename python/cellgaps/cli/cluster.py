@@ -80,7 +80,7 @@ def dask_teardown(_worker: object) -> None:
 
 
 def _require(module: str) -> Any:
-    return require(module, "running on Dask", "'cellgaps[dask]'")
+    return require(module, "running on Dask", '"dask[distributed]" cryptography')
 
 
 def _connect(address: str) -> Any:
