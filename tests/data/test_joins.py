@@ -136,6 +136,8 @@ def test_masks_of_genes_are_matched_by_name(tmp_path):
         f"{path}:variable",
     ):
         assert gene_mask(source, var, "genes").tolist() == [True, False, True]
+    listed = saved(pd.DataFrame({"score": [0.5], "gene": [60]}), tmp_path / "list.csv", index=False)
+    assert gene_mask(listed, var, "genes").tolist() == [False, True, False]
     with pytest.raises(cg.InputError, match="choose one with FILE:COLUMN"):
         gene_mask(path, var, "genes")
 

@@ -88,6 +88,18 @@ def test_rounded_logarithms_of_some_genes_give_their_counts(form, decimals):
     assert (expression.counts.toarray() == COUNTS[:, ::3]).mean() > 0.999
 
 
+@pytest.mark.parametrize(("n_genes", "depth"), [(300, 3000), (200, 100_000)])
+def test_counts_that_were_corrected_far_from_whole_numbers_are_counts(n_genes, depth):
+    counts = simulated(100, n_genes, depth)
+    assert judged(counts * np.random.default_rng(0).uniform(0.5, 1, counts.shape)) == ("counts", None)
+
+
+@pytest.mark.parametrize("n_cells", [1, 2])
+def test_one_or_two_cells_are_judged_by_their_steps(n_cells):
+    assert judged(FORMS["log2"][0](COUNTS)[:n_cells]) == ("log", 2)
+    assert judged(fpkm(COUNTS)[:n_cells]) == ("other", None)
+
+
 def test_a_cell_without_a_single_molecule_gets_its_counts():
     counts = COUNTS.copy()
     counts[0], counts[1] = counts[0] + 2 * (counts[0] > 0), 0
@@ -99,6 +111,7 @@ def test_rounding_is_not_taken_for_molecules():
     values = np.random.default_rng(0).lognormal(0, 2.5, (60, 2000))
     expression = as_expression(per(values, 1e5).round(1))
     assert expression.counts is None
+    assert judged(per(values, 1e6).round()) == ("scaled", None)
 
 
 def test_empty_droplets_do_not_hide_the_scale():

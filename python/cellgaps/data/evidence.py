@@ -61,7 +61,7 @@ class Evidence:
     def spread(self, undo: Undo) -> float:
         """How far the total of most cells lies from the median total, as a share of it."""
         totals = self.totals(undo)
-        return float(np.quantile(abs(totals / np.median(totals) - 1), 0.8)) if len(totals) > 2 else np.inf
+        return float(np.quantile(abs(totals / np.median(totals) - 1), 0.8)) if len(totals) > 2 else np.nan
 
     def nearness_to(self, whole: int) -> float:
         """1 if the values around a whole number all lie on it, and about 0 if they are spread evenly or are few."""
@@ -71,7 +71,11 @@ class Evidence:
     @cached_property
     def grows_with_depth(self) -> bool:
         """Whether cells in which more genes are seen have higher values. Any normalisation gives them lower ones."""
-        depth, level = np.log(self._lengths), np.log(self.totals(np.asarray) / self._lengths)
+        return self.follows_depth(self.totals(np.asarray) / self._lengths)
+
+    def follows_depth(self, per_cell: Values) -> bool:
+        """Whether a positive number for each cell clearly rises with the number of genes that were seen in it."""
+        depth, level = np.log(self._lengths), np.log(per_cell)
         if len(depth) < 10 or depth.std() < 0.05 or not np.ptp(level):
             return False
         return bool(np.corrcoef(depth, level)[0, 1] > max(0.4, 3 / np.sqrt(len(depth))))

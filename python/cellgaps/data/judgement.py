@@ -16,9 +16,10 @@ from cellgaps.data.scale import LARGEST_LOGARITHM, LOG_ADVICE, Kind, Scale, Scal
 from cellgaps.data.sparse import with_values
 from cellgaps.errors import InputError
 
+SAMPLED_CELLS = 200
+
 _BASES = {"ln": math.e, "log2": 2.0, "log10": 10.0}
 _LARGEST_USUAL_LOGARITHM = 20  # log2 of a million
-SAMPLED_CELLS = 200
 _LINEAR, _ROOT, _COUNTS = Scale("scaled"), Scale("sqrt"), Scale("counts", holds_counts=True)
 _LOGS = [Scale("log", base) for base in _BASES.values()]
 _ANY = [_LINEAR, *_LOGS, _ROOT]
@@ -64,15 +65,15 @@ def _recorded(uns: Mapping[str, Any], layer: str | None) -> Scale | None:
 
 
 def _unlogged(sample: Evidence, recorded: Scale | None, candidates: list[Scale]) -> Scale:
-    if sample.whole_cells.all() and (sample.lowest < 10 or sample.spread(_LINEAR.to_linear) > 0.01):
-        return _COUNTS  # what is left is counts per million that were rounded
+    if sample.whole_cells.all() and not _is_rounded(sample):
+        return _COUNTS
     if len(candidates) > 1:
         _refuse_counts_among_logarithms(sample)
     if plain := _plain(sample, candidates):
         return plain
     if recorded and recorded.is_linear:
         return recorded
-    return _COUNTS if _near_whole(sample) or sample.grows_with_depth or _smoothed_counts(sample) else Scale("other")
+    return _COUNTS if _near_whole(sample) or sample.grows_with_depth or _is_unnormalised(sample) else Scale("other")
 
 
 def _small_values(sample: Evidence, recorded: Scale | None, *, is_recorded_for_x: bool) -> Scale:
@@ -92,7 +93,7 @@ def _small_values(sample: Evidence, recorded: Scale | None, *, is_recorded_for_x
     if sample.grows_with_depth:
         raise _mixed("the values are as low as logarithms, but grow with the depth of a cell as counts do")
     base = _likely_base(sample)
-    if not base and _smoothed_counts(sample) and sample.largest > 50 * np.median(sample.values):
+    if not base and _is_unnormalised(sample) and sample.largest > 50 * np.median(sample.values):
         raise _mixed("the values are as low as logarithms, but the cells' totals vary as those of denoised counts do")
     return Scale("log", base)
 
@@ -138,15 +139,22 @@ def _refuse_counts_among_logarithms(sample: Evidence) -> None:
             raise _two_scales("linear values", str(judged))
 
 
+def _is_rounded(sample: Evidence) -> bool:
+    """Whole numbers with equal totals are rarefied counts, unless no value is low or the total is a million."""
+    is_per_million = math.isclose(np.median(sample.totals(_LINEAR.to_linear)), 1e6, rel_tol=0.01)
+    return (sample.lowest >= 10 or is_per_million) and sample.spread(_LINEAR.to_linear) < 0.005
+
+
 def _near_whole(sample: Evidence) -> bool:
     """Removing ambient RNA, or sharing out ambiguous reads, leaves most counts near where they were."""
     return sample.nearness_to(1) > 0.3 and (sample.nearness_to(2) > 0.15 or sample.grows_with_depth)
 
 
-def _smoothed_counts(sample: Evidence) -> bool:
-    """Denoising leaves no steps. But FPKM and the like have higher values, and totals that vary less."""
-    middle, spread = float(np.median(sample.values)), sample.spread(_LINEAR.to_linear)
-    return (middle < 1 and spread > 0.15) or (middle < 5 and spread > 0.45)
+def _is_unnormalised(sample: Evidence) -> bool:
+    """Deep or denoised counts show no steps. But their totals vary with depth, where those of FPKM vary little."""
+    spread = sample.spread(_LINEAR.to_linear)
+    is_shallow = float(np.median(sample.values)) < 1
+    return spread > 0.45 or (spread > 0.15 and (is_shallow or sample.follows_depth(sample.totals(_LINEAR.to_linear))))
 
 
 def _likely_base(sample: Evidence) -> float | None:

@@ -7,15 +7,18 @@ from cellgaps.errors import InputError
 from cellgaps.io.tables.headers import names_rows
 
 
-def fullest_columns(rows: Iterable[Sequence[str]], names: Names) -> list[int]:
-    """The columns that hold the most of the `names`. Numbers must match for most, since clusters are numbered too."""
+def fullest_columns(rows: Iterable[Sequence[str]], names: Names, *, is_list: bool = False) -> list[int]:
+    """The columns that hold the most of the `names`.
+
+    Clusters are numbered too, so a column of numbers must hold over half of them, unless the table `is_list` of a few.
+    """
     known, hits = set(names), dict[int, set[str]]()
     for row in rows:
         for column, field in enumerate(row):
             if field in known:
                 hits.setdefault(column, set()).add(field)
     most = max(map(len, hits.values()), default=0)
-    if 2 * most <= len(names) and are_numbers(names):
+    if not is_list and 2 * most <= len(names) and are_numbers(names):
         return []
     return sorted(column for column in hits if len(hits[column]) == most)
 

@@ -97,6 +97,8 @@ def _file_and_column(source: FilePath) -> tuple[str | None, str | None]:
 
 def _keyed(table: pd.DataFrame, cells: Names) -> pd.DataFrame:
     """Indexed by whichever of its index and its columns names the cells."""
+    if table.index.equals(cells) and not are_stand_ins(table.index):
+        return table
     has_row_numbers = table.index.inferred_type == "integer" or not are_real(table.index)
     if table.shape[1] == 1 or (not has_row_numbers and cells.isin(as_names(table.index)).any()):
         return table

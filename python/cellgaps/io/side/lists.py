@@ -23,6 +23,7 @@ from cellgaps.io.tables.text import Record, fitted, read_records, small_table, t
 log = logging.getLogger("cellgaps")
 
 _MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "#N/A", "#DIV/0!", "#VALUE!")
+_NOTES = ("#", "sep=")
 
 
 def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
@@ -32,11 +33,12 @@ def read_cell_table(path: Path, cells: Names) -> pd.DataFrame:
         records = [Record(line, list(row)) for line, row in enumerate([table.columns, *table.rows()])]
     else:
         records = small_table(text_of(path), () if are_numbers(cells) else set(cells))
-    records = [r for r in records if r.fields[0] in cells or not r.fields[0].startswith(("#", "sep="))] or records
+    records = [row for row in records if not row.fields[0].startswith(_NOTES) or row.fields[0] in cells] or records
     keys = fullest_columns((fields for _, fields in records if len(trimmed(fields)) > 1), cells)
     last = [fields[key] for key in keys[:1] for _, fields in records[-len(cells) :] if key < len(fields)]
-    has_rs_row_numbers = not are_real(cells) and len(keys) == 1 and last == [str(n + 1) for n in range(len(cells))]
-    return _by_name(records, keys, cells) if keys and not has_rs_row_numbers else _by_position(records, cells)
+    # R numbers its rows from 1, which is not how cells without names are numbered.
+    has_row_numbers = not are_real(cells) and len(keys) == 1 and last == [str(n + 1) for n in range(len(cells))]
+    return _by_name(records, keys, cells) if keys and not has_row_numbers else _by_position(records, cells)
 
 
 def _by_name(records: list[Record], keys: list[int], cells: Names) -> pd.DataFrame:
@@ -141,7 +143,7 @@ def read_gene_list(path: Path, genes: Names) -> list[str]:
     if len(rows) == 1:
         return rows[0]
     known = set(genes)
-    key = min(fullest_columns(rows, genes), default=0)
+    key = min(fullest_columns(rows, genes, is_list=True), default=0)
     for column in zip(*(row for row in rows if row[key : key + 1] and row[key] in known), strict=False):
         if {field.lower() for field in column} == {"true", "false"}:
             raise InputError("it has a column of True and False: choose one with FILE:COLUMN, or list only the genes")
