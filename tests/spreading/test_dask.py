@@ -15,6 +15,7 @@ import pytest
 import cellgaps as cg
 from cellgaps.cli import cluster, main
 from cellgaps.cogaps import chains
+from cellgaps.running import tasks
 from cellgaps.sclrtc.rows import RowBuffer
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
@@ -104,6 +105,19 @@ def test_killing_a_worker_changes_no_imputed_bit(client, counts, small_blocks, m
 
     monkeypatch.setattr(RowBuffer, "append", kill_at_the_first_block)
     assert_same_imputation(cg.impute(counts, seed=0, executor=client), cg.impute(counts, seed=0))
+
+
+def test_an_adaptive_cluster_grows_to_fit_the_work():
+    from distributed import Client, LocalCluster
+
+    place = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **place) as running, Client(running) as client:
+        running.adapt(minimum=1, maximum=2, target_duration="0.5s", interval="0.1s")
+        workers, deadline = set(), time.monotonic() + 60
+        call = tasks.Call(lambda _data, _job: time.sleep(0.05) or os.getpid(), None)
+        calls = iter(lambda: len(workers) < 2 and time.monotonic() < deadline and call, False)
+        tasks.Workers(client, 1).call(calls, workers.add)
+    assert len(workers) == 2
 
 
 def test_the_command_starts_its_own_workers(counts, tmp_path, assert_same_imputation):

@@ -22,6 +22,8 @@ log = logging.getLogger("cellgaps")
 # holds unfinished chains too, and a lost worker costs one leg. A leg is long beside the time to send and set it up.
 MIN_LEG_SECONDS = 1.0
 _BYTES_PER_LEG_SECOND = 20e6
+_LONGER_IF_CROWDED = 6
+"""An adaptive Dask cluster asks for one more thread for every five seconds of waiting work."""
 
 T = TypeVar("T")
 _Summary: TypeAlias = Callable[[list[Posterior]], T]
@@ -91,15 +93,16 @@ class Runner:
         for chain in chains:
             if chain.problem is not problem and not self._is_finished(chain):
                 problem, shared = chain.problem, workers.share(chain.problem)
-            yield self._in_legs(chain, shared, advance)
+            yield self._in_legs(workers, chain, shared, advance)
 
-    def _in_legs(self, chain: Chain, shared_problem: object, advance: Advance) -> Task[Posterior]:
+    def _in_legs(self, workers: Workers, chain: Chain, shared_problem: object, advance: Advance) -> Task[Posterior]:
         if recalled := self._recall(chain, advance):
             return recalled
-        seconds = max(MIN_LEG_SECONDS, chain.problem.bytes_to_run(chain.settings) / _BYTES_PER_LEG_SECOND)
+        seconds = chain.problem.bytes_to_run(chain.settings) / _BYTES_PER_LEG_SECOND
         arrays, counted = self._kept.get(chain.name, {}), 0
         while not arrays or "state" in arrays:
-            leg = partial(_run_leg, chain.settings, chain.seed, arrays, seconds)
+            shortest = MIN_LEG_SECONDS * (_LONGER_IF_CROWDED if workers.is_crowded else 1)
+            leg = partial(_run_leg, chain.settings, chain.seed, arrays, max(seconds, shortest))
             sweeps_done, arrays = yield Call(leg, shared_problem)
             advance(sweeps_done - counted)
             counted = sweeps_done

@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 _POLL_SECONDS = 0.2
 _TASKS_PER_SLOT = 2
 """This keeps every worker busy, while only a few slices and results are in memory."""
+_LIGHT_TASKS_PER_SLOT = 32
+"""An adaptive Dask cluster grows only when it is given several seconds of work for each slot."""
 _ASSUMED_SLOTS = 32
 
 
@@ -64,6 +66,8 @@ class Workers:
 
     def __init__(self, executor: Executor, threads: int | None) -> None:
         self._threads = threads
+        self.is_crowded = False
+        """Whether Dask has more tasks than slots. Calls should then be long, or an adaptive cluster stays small."""
         self.client: Any = None
         """The Dask client, if that is what the executor is."""
         if (distributed := sys.modules.get("distributed")) and isinstance(executor, distributed.Client):
@@ -94,26 +98,31 @@ class Workers:
         self, function: Callable[[Any, _native.Job], Result], slices: Iterable[Any], receive: Callable[[Result], object]
     ) -> None:
         """Gives `receive` the function's result for each slice of data, in order."""
-        self.call((Call(function, data) for data in slices), receive)
+        self.call((Call(function, data) for data in slices), receive, is_light=False)
 
-    def call(self, calls: Iterable[Call], receive: Callable[[Any], object]) -> None:
+    def call(self, calls: Iterable[Call], receive: Callable[[Any], object], *, is_light: bool = True) -> None:
         """`run`, for tasks of one call each."""
 
         def task(call: Call) -> Task[Any]:
             return (yield call)
 
-        self.run(map(task, calls), receive)
+        self.run(map(task, calls), receive, is_light=is_light)
 
-    def run(self, tasks: Iterable[Task[Result]], receive: Callable[[Result], object]) -> None:
-        """Gives `receive` each task's result, in order. An error, be it a worker's or Ctrl-C, cancels the rest."""
+    def run(self, tasks: Iterable[Task[Result]], receive: Callable[[Result], object], *, is_light: bool = True) -> None:
+        """Gives `receive` each task's result, in order. An error, be it a worker's or Ctrl-C, cancels the rest.
+
+        Light tasks carry no rows, or rows that they share, so that Dask can be given many at once.
+        """
+        per_slot = _LIGHT_TASKS_PER_SLOT if is_light and self.client else _TASKS_PER_SLOT
         waiting, started, stop = iter(tasks), deque[_Started](), threading.Event()
         try:
             while True:
                 capacity = self._capacity()
-                started.extend(map(_Started, islice(waiting, max(_TASKS_PER_SLOT * capacity.slots - len(started), 0))))
+                started.extend(map(_Started, islice(waiting, max(per_slot * capacity.slots - len(started), 0))))
                 if not (n_started := len(started)):
                     return
                 unfinished = [each for each in started if not each.is_finished]
+                self.is_crowded = bool(self.client) and len(unfinished) > capacity.slots
                 for each in unfinished:
                     if each.future is None or each.future.done():
                         self._step(each, self._threads or capacity.threads_for_each(len(unfinished)), stop)
