@@ -30,6 +30,9 @@ jobs:
       - run: rustup update stable --no-self-update
       - if: runner.os == 'Linux'
         run: scripts/dist
+      - if: matrix.os == 'ubuntu-24.04-arm'
+        name: Leave the sdist to the other Linux job
+        run: rm dist/*.tar.gz
       - if: runner.os != 'Linux'
         run: pipx run maturin build --release --locked --out dist
       - run: scripts/smoke dist/*.whl
