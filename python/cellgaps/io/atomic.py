@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -17,6 +18,7 @@ from cellgaps.io.ledger import ledger
 from cellgaps.io.locks import locked
 from cellgaps.io.signals import sigterm_as_exit
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NOT_SUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
@@ -74,9 +76,9 @@ def atomic_output(path: Path) -> Iterator[Path]:
             yield draft
             for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
                 _sync(file)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        except Exception as error:
+            if (code := _error_code(error)) in _NO_ROOM:
+                raise OSError(code, os.strerror(code), str(path)) from error
             raise
         with suppress(OSError):  # A private file stays private, unless the drive has no permissions.
             shutil.copymode(target, draft)
@@ -104,6 +106,12 @@ def scratch_folder(target: Path) -> Iterator[Path]:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         stack.enter_context(locked(scratch / "lock"))
         yield scratch
+
+
+def _error_code(error: Exception) -> int:
+    """Polars gives the operating system's code only in the text of its own exceptions."""
+    quoted = re.search(r"os error (\d+)", str(error))
+    return int(quoted[1]) if quoted else getattr(error, "errno", None) or 0
 
 
 def _sync(file: Path) -> None:

@@ -21,6 +21,7 @@ from cellgaps.io.ledger import MARK
 log = logging.getLogger("cellgaps")
 
 _DEEPEST = 32
+_RESERVED = ("", ".", "..", "_index", ".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json")
 
 
 def receiver_of_key(data: object, key_added: str | None, layer: str | None) -> anndata.AnnData | None:
@@ -49,7 +50,7 @@ def storable(data: anndata.AnnData) -> anndata.AnnData:
 
     result = anndata.AnnData(
         _matrix(data.X),
-        layers={_key(name): _matrix(data.layers[name]) for name in layers_of(data)},
+        layers={_key(name): _layer(data.layers[name], f"layers/{name}", changed) for name in layers_of(data)},
         **parts(data, "obs", "var", "obsm", "varm", "obsp", "varp", "uns"),
     )
     result.uns.pop(MARK, None)
@@ -60,16 +61,25 @@ def storable(data: anndata.AnnData) -> anndata.AnnData:
     return result
 
 
+def _layer(layer: Any, place: str, changed: list[str]) -> Any:
+    return _value(layer, place, changed) if isinstance(layer, np.ndarray) else _matrix(layer)
+
+
 def _matrix(matrix: Any) -> Any:
     if hasattr(matrix, "tocsr"):
         return sp.csc_matrix(matrix) if matrix.format == "csc" else sp.csr_matrix(matrix)
-    return np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix
+    return np.asarray(matrix, _portable(matrix.dtype)) if isinstance(matrix, np.ndarray) else matrix
+
+
+def _portable(kind: np.dtype[Any]) -> np.dtype[Any]:
+    """Zarr has no extended precision."""
+    return np.dtype({"g": "f8", "G": "c16"}.get(kind.char, kind))
 
 
 def _key(key: object) -> str:
-    """HDF5 takes a slash for a step into a group."""
-    text = _text(key).replace("/", "|")
-    return f"_{text}_" if text in ("", ".", "..", "_index") else text
+    """A slash would be a step into a group, and so would a backslash in Zarr. Some names are the formats' own."""
+    text = _text(key).replace("/", "|").replace("\\", "|")
+    return f"_{text}_" if text in _RESERVED else text
 
 
 def _keys(keys: Any) -> list[str]:
@@ -128,7 +138,7 @@ def _column(column: "pd.Series[Any]", place: str, changed: list[str]) -> "pd.Ser
     if not isinstance(column.dtype, np.dtype) or column.dtype.kind == "O":
         column = _as_native_type(column)
     if column.dtype.kind in "biufc":
-        return column
+        return column.astype(_portable(column.dtype)) if isinstance(column.dtype, np.dtype) else column
     missing = column.isna().to_numpy()
     if pd.api.types.infer_dtype(column.astype(object)) not in ("string", "empty"):
         changed.append(place)

@@ -1,5 +1,6 @@
 """Writes the draft of an AnnData store, in HDF5 or Zarr, at once or a block of rows at a time."""
 
+import asyncio
 import math
 import warnings
 from collections.abc import Iterator, Mapping
@@ -127,8 +128,18 @@ def _opened(path: Path) -> Iterator[Any]:
                 yield file
             return
         import zarr
+        from zarr.core.sync import sync
 
         version = None if path.exists() else anndata.settings.zarr_write_format
         with zarr.config.set({"array.write_empty_chunks": True}):  # to readers, a missing chunk is a half-made copy
-            yield zarr.open_group(path, mode="a", use_consolidated=False, zarr_format=version)
+            try:
+                yield zarr.open_group(path, mode="a", use_consolidated=False, zarr_format=version)
+            except BaseException:
+                sync(_other_writes())
+                raise
         zarr.consolidate_metadata(path)
+
+
+async def _other_writes() -> None:
+    """After an error Zarr goes on writing the other chunks, which would bring back a draft that we had removed."""
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
