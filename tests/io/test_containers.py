@@ -98,6 +98,18 @@ def test_loom_with_the_tables_of_pyscenic(tmp_path, data):
     assert list(found.varm["Regulons"].index) == list(data.var_names)
 
 
+@pytest.mark.parametrize("table", ["var", "raw/var"])
+def test_names_that_seuratdisk_left_in_a_column(table, tmp_path, data, assert_same):
+    data.var["n"], data.raw = 1.0, data
+    with h5py.File(path := saved(data, tmp_path / "a.h5ad"), "r+") as file:
+        file[table].attrs.clear()
+    layer = "raw" if "raw" in table else None
+    assert_same(cg.read(path, layer=layer), data)
+    with warnings.catch_warnings(action="ignore"):
+        opened = anndata.read_h5ad(path)
+    assert list(as_expression(opened, layer=layer).gene_names) == list(data.var_names)
+
+
 def test_a_drive_without_locks(tmp_path, data, assert_same, monkeypatch):
     path, open_file = saved(data, tmp_path / "a.h5ad"), h5py.h5f.open
 

@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 
 def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", type=Path, help="a 10x folder or .h5; .h5ad, .zarr, .loom, .mtx, .gct, .parquet, .xlsx; a text table"
+        "input",
+        type=Path,
+        nargs="+",
+        help="A 10x folder, archive or .h5; .h5ad, .h5mu, .zarr, .loom, .rds, .mtx, .gct, .parquet or .xlsx; or a text"
+        " table. Several inputs become one matrix, with each cell's sample in the column 'sample'.",
     )
     group = parser.add_argument_group("reading the input")
     add = group.add_argument
-    add("--layer", help="take this layer of an AnnData or Loom file instead of X; 'raw' takes .raw")
+    add("--layer", help="take this layer of an AnnData, Loom or R file instead of X; 'raw' takes .raw")
     add("--scale", help="what the values are: counts, linear, sqrt, log, ln, log2, log10 or a base; default: auto")
     add_options(group, ReadOptions)
 
@@ -34,7 +38,8 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
 def read_input(arguments: argparse.Namespace) -> "Expression":
     from cellgaps.io.inputs import as_expression
 
-    return as_expression(arguments.input, **given(arguments, "layer", "scale"), **chosen(arguments, ReadOptions))
+    data = arguments.input if len(arguments.input) > 1 else arguments.input[0]
+    return as_expression(data, **given(arguments, "layer", "scale"), **chosen(arguments, ReadOptions))
 
 
 def add_options(parser: argparse._ActionsContainer, declarations: type[Options], *names: str) -> None:

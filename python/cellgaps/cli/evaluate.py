@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     from cellgaps.io.tables.write import check_table_output, write_table
 
     if arguments.output:
-        check_table_output(arguments.output, arguments.input, first_column="imputer")
+        check_table_output(arguments.output, *arguments.input, first_column="imputer")
     options = chosen(arguments, EvaluateOptions)
     if arguments.imputer:
         options["imputers"] = [_function(text) if ":" in text else text for text in arguments.imputer]

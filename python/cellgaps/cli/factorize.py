@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError("--sample-weight gives one label two weights")
     if not options.keys() & {"n_patterns", "fixed_genes", "fixed_cells"}:
         raise InputError("say how many programmes to find with -k")
-    check_save(arguments.output, arguments.input)
+    check_save(arguments.output, *arguments.input)
     sets = arguments.gene_sets and gene_sets(arguments.gene_sets)
     expression = read_input(arguments)
     if sets:

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = chosen(arguments, ImputeOptions, Settings)
     if len(options.get("genes", ())) == 1:
         (options["genes"],) = options["genes"]
-    output = check_write(arguments.output, arguments.input, kind="imputation")
+    output = check_write(arguments.output, *arguments.input, kind="imputation")
     expression = read_input(arguments)
     with job_of(arguments) as running:
         cells = impute_to_file(expression, output, **options, **running)

@@ -8,11 +8,12 @@ import anndata
 import numpy as np
 import pandas as pd
 
-from cellgaps.data.names import Names, as_names, made_unique, numbered, some
+from cellgaps.data.names import Names, are_real, as_names, made_unique, numbered, some
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 
 ALIGNED = ("obsm", "varm", "obsp", "varp")
+_LOST_NAMES = "_index"  # in files from SeuratDisk, anndata takes the names for a column
 
 
 def annotate(matrix: "Matrix | None", obs: pd.DataFrame, var: pd.DataFrame, **others: Any) -> anndata.AnnData:
@@ -85,7 +86,10 @@ def annotations_of(data: anndata.AnnData, layer: str | None) -> anndata.AnnData:
     if is_raw(data, layer):
         shared = {"obsm": dict(data.obsm), "obsp": dict(data.obsp), "varm": dict(data.raw.varm)}
         return annotate(None, data.obs, data.raw.var, uns=dict(data.uns), **_renamable(shared))
-    if all(names.is_unique and names.inferred_type == "string" for names in (data.obs_names, data.var_names)):
+    tables = (data.obs, data.var)
+    if all(
+        each.index.is_unique and each.index.inferred_type == "string" and _LOST_NAMES not in each for each in tables
+    ):
         return data
     shared = {part: dict(getattr(data, part)) for part in ALIGNED}
     layers = {name: data.layers[name] for name in layers_of(data)}
@@ -121,6 +125,9 @@ def _with_raw(target: anndata.AnnData, source: anndata.AnnData, kept: Callable[[
 
 
 def _uniquely_named(table: pd.DataFrame, what: str) -> pd.DataFrame:
+    if _LOST_NAMES in table and not are_real(table.index):
+        texts = (name.decode() if isinstance(name, bytes) else name for name in table[_LOST_NAMES])
+        table = table.drop(columns=_LOST_NAMES).set_axis(as_names(texts))
     names = table.index if table.index.inferred_type == "string" else as_names(table.index)
     return pd.DataFrame(table, copy=True).set_axis(made_unique(names, what))
 

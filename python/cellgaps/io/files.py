@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeGuard, cast
@@ -18,6 +18,12 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 def is_path(source: object) -> TypeGuard[FilePath]:
     return isinstance(source, str | os.PathLike)
+
+
+def are_paths(source: object) -> bool:
+    """Whether it is a list of samples' paths, or a dict of them by name."""
+    items = list(source.values()) if isinstance(source, Mapping) else source
+    return isinstance(items, list | tuple) and len(items) > 0 and all(map(is_path, items))
 
 
 def as_path(source: FilePath) -> Path:
@@ -69,9 +75,11 @@ def reading(source: FilePath) -> Iterator[Path]:
 
 
 def origins_of(data: Any) -> tuple[Path, ...]:
-    """The files behind an input: its path, the file that backs an AnnData, or those that `read` made it from."""
+    """The files behind an input: its paths, the file that backs an AnnData, or those that `read` made it from."""
     if isinstance(data, anndata.AnnData):
         return (Path(data.filename),) if data.isbacked else marked_files(data.uns)
+    if are_paths(data):
+        return tuple(map(as_path, data.values() if isinstance(data, Mapping) else data))
     return (as_path(data),) if is_path(data) else ()
 
 

@@ -19,13 +19,14 @@ from cellgaps.data.rows import InMemory, RowBlocks
 from cellgaps.data.scale import ScaleName, check_scale
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.io.files import origins_of, reading_any
+from cellgaps.io.files import are_paths, origins_of, reading_any
 from cellgaps.io.large import open_large, source_of
 from cellgaps.io.read import ReadOptions, as_anndata, report_size
+from cellgaps.io.samples import Samples
 
 Data: TypeAlias = (
     "str | os.PathLike[str] | anndata.AnnData | npt.NDArray[Any] | sp.spmatrix[Any] | sp.sparray[Any]"
-    " | pl.DataFrame | pd.DataFrame | Expression"
+    " | pl.DataFrame | pd.DataFrame | Samples | Expression"
 )
 
 _FLOAT32 = np.finfo(np.float32)
@@ -52,10 +53,11 @@ def as_expression(
         if fault := _fault(rows, annotations):
             raise InputError(fault + _alternatives(annotated))
     report_size(cast(Matrix, rows), source)
-    if source:
+    is_private = source is not None or are_paths(data)
+    if is_private:
         annotations.X = None  # frees an X that was not chosen, or not CSR
     file = next(iter(origins_of(data)), None)
-    return Expression(rows, annotations, file and file.absolute(), bool(source), layer, scale)
+    return Expression(rows, annotations, file and file.absolute(), is_private, layer, scale)
 
 
 def _checked_rows(data: anndata.AnnData, layer: str | None) -> RowBlocks:

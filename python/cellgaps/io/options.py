@@ -18,6 +18,9 @@ class ReadOptions(Options):
         "Whether the cells of a table or .mtx file are its rows or its columns. By default its names and"
         " headers must tell.",
     )
+    assay: str | None = option(
+        None, CHECKED_LATER, "Which assay of a Seurat object or SingleCellExperiment, or which modality of MuData."
+    )
     genome: str | None = option(None, CHECKED_LATER, "Which genome to take from 10x data that has several, or 'all'.")
     feature_type: str | None = option(
         None,

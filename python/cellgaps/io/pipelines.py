@@ -97,3 +97,9 @@ OTHER_FEATURES = {
     "Negative Control Probe": re.compile(r"(NegPrb|Negative)\d+"),
     "Negative Control Codeword": re.compile(r"(SystemControl|FalseCode|Blank-)\d+"),
 }
+
+# The names that pipelines give to every sample's files and folders, and so do not tell samples apart.
+USUAL_NAME = re.compile(
+    r"(^|[_.-])((sample_)?(filtered|raw)_(feature|gene)_bc_matri(x|ces)(_h5)?|(count_)?matrix|DGE|quants_mat)$"
+    r"|^(outs|count|Solo\.out|Gene(Full)?|filtered|raw|alevin|af_quant|(counts|DGE)_(un)?filtered|cells_x_genes)$"
+)

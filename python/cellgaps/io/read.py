@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anndata
 import numpy as np
@@ -14,19 +15,23 @@ from cellgaps.data.annotated import annotate, annotations_of, layers_of, matrix_
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.forks import require_polars
-from cellgaps.io.files import FilePath, is_zarr, reading, suffix_of
+from cellgaps.io.files import FilePath, are_paths, is_zarr, reading, suffix_of
 from cellgaps.io.formats import tenx
+from cellgaps.io.formats.archive import is_archive, unpacked_archive
 from cellgaps.io.formats.excel import sheet_as_text
 from cellgaps.io.formats.gct import read_gct
 from cellgaps.io.formats.h5ad import read_h5ad
+from cellgaps.io.formats.h5mu import read_h5mu
 from cellgaps.io.formats.hdf5 import open_hdf5
 from cellgaps.io.formats.loom import read_loom
 from cellgaps.io.formats.market_folder import read_market, read_market_data
 from cellgaps.io.formats.parquet import read_parquet
+from cellgaps.io.formats.rds import read_rds
 from cellgaps.io.formats.zarr import read_zarr
 from cellgaps.io.ledger import one_call
 from cellgaps.io.options import DecimalMark, Orientation
 from cellgaps.io.options import ReadOptions as ReadOptions
+from cellgaps.io.samples import Samples, read_samples
 from cellgaps.io.tables.delimited import read_delimited
 from cellgaps.io.tables.frames import from_pandas, from_polars
 from cellgaps.io.tables.grid import Grid
@@ -36,22 +41,24 @@ from cellgaps.options import documented
 
 log = logging.getLogger("cellgaps")
 
-_HDF5 = (".h5ad", ".h5", ".hdf5", ".loom")
+_HDF5 = (".h5ad", ".h5", ".hdf5", ".h5mu", ".loom")
+_R_FILES = (".rds", ".rdata", ".rda", ".robj")
 _SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _UNREAD = {
-    (".rds", ".rdata", ".rda", ".robj", ".qs", ".h5seurat"): "write the counts from R as a 10x folder, .h5ad or CSV",
-    (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"): "unpack it first",
-    (".npy", ".npz", ".mat", ".pkl", ".pickle", ".feather", ".h5mu"): "load the matrix in Python, and pass that",
+    (".qs", ".qs2", ".h5seurat"): "save the object from R with saveRDS",
+    (".7z", ".rar"): "unpack it first",
+    (".npy", ".npz", ".mat", ".pkl", ".pickle", ".feather"): "load the matrix in Python, and pass that",
 }
 DEFAULTS = ReadOptions()
 
 
 @documented(ReadOptions)
 def read(
-    path: FilePath,
+    path: FilePath | Samples,
     *,
     layer: str | None = None,
     cells: Orientation | None = None,
+    assay: str | None = None,
     genome: str | None = None,
     feature_type: str | None = None,
     sheet: str | None = None,
@@ -60,15 +67,17 @@ def read(
     """Reads an expression matrix as an AnnData of cells x genes, whose X is CSR float32.
 
     Args:
-        path: A 10x folder or .h5 file; .h5ad, .zarr or .loom; .mtx, .gct, .parquet or a spreadsheet; or a text table.
-        layer: The layer of an AnnData or Loom file to take as X. "raw" takes `.raw`.
+        path: A 10x folder, archive or .h5 file; .h5ad, .h5mu, .zarr, .loom or .rds; .mtx, .gct, .parquet or a
+            spreadsheet; or a text table. A list of paths, or a dict of them by name, is read as one matrix of the
+            genes that all have, with each cell's sample in `obs["sample"]`.
+        layer: The layer of an AnnData, Loom or R file to take as X. "raw" takes `.raw`.
 
     Raises:
         InputError: If the file is ambiguous or wrong, or an option does not apply to its format.
     """
     options = ReadOptions.of(locals())
-    with one_call() as files, reading(path) as source:
-        data = as_anndata(source, layer, options)
+    with one_call() as files, nullcontext() if are_paths(path) else reading(cast(FilePath, path)) as source:
+        data = as_anndata(source or path, layer, options)
         matrix = matrix_of(data, layer)
         data = annotations_of(data, layer)
         if matrix.dtype != np.float32:
@@ -86,7 +95,9 @@ def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAU
     if isinstance(data, anndata.AnnData):
         options.allow("an AnnData")
         return with_plain_tables(data)
-    opened = _open_file(data, options) if isinstance(data, Path) else _open_in_memory(data, options)
+    if are_paths(data):
+        return read_samples(data, layer, lambda path: as_anndata(path, layer, options))
+    opened = _open_file(data, layer, options) if isinstance(data, Path) else _open_in_memory(data, options)
     if layer is not None and not layers_of(opened) and opened.raw is None:
         raise InputError(f"there is no layer {layer!r}: the data has no layers")
     return opened
@@ -94,10 +105,15 @@ def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAU
 
 def is_container(path: Path) -> bool:
     """Whether the format says which way the matrix lies."""
-    return path.is_dir() or suffix_of(path) in _HDF5
+    return path.is_dir() or suffix_of(path) in (*_HDF5, *_R_FILES) or is_archive(path)
 
 
-def _open_file(path: Path, options: ReadOptions) -> anndata.AnnData:
+def _open_file(path: Path, layer: str | None, options: ReadOptions) -> anndata.AnnData:
+    if is_archive(path):
+        with unpacked_archive(path) as inside:
+            return _open_file(inside, layer, options)
+    if suffix_of(path) in _R_FILES:
+        return read_rds(path, layer, options)
     if is_zarr(path):
         options.allow("an AnnData file")
         return read_zarr(path)
@@ -108,6 +124,9 @@ def _open_file(path: Path, options: ReadOptions) -> anndata.AnnData:
         grid = tenx.typed_by_name(read_grid(path, options).cells_by_genes(options.cells))
         return tenx.select_features(grid, None, options.feature_type)
     with open_hdf5(path) as file:
+        if "mod" in file:
+            options.allow("a MuData file", "assay")
+            return read_h5mu(file, options.assay)
         if "obs" in file:
             options.allow("an AnnData file")
             return read_h5ad(file)

@@ -31,7 +31,7 @@ def _suits_scipy(array: Any) -> bool:
 
 def check_anndata(group: Any) -> None:
     if "mod" in group:
-        raise InputError("it is MuData: save its RNA modality as AnnData, and give that")
+        raise InputError("it is MuData: save it as .h5mu, or its RNA modality as AnnData")
     if "obs" not in group or "var" not in group:
         raise InputError("it is not AnnData: it has no obs or no var")
     if "X" in group:

@@ -42,6 +42,8 @@ def find_layout(blocks: Iterator[TextBlock]) -> tuple[Layout, Iterator[TextBlock
     filled = [line for line in lines if line.strip()]
     if not filled:
         raise InputError("the file is empty")
+    if filled[0].lower().startswith("%%matrixmarket"):
+        raise InputError("it is a Matrix Market file, so its name must end in .mtx or .mtx.gz")
     sample = TextBlock(1, "\n".join(lines))
     corner = next(filter(lines[0].startswith, LITERAL_CORNERS), None)
     if corner and (separator := lines[0][len(corner) :][:1]) in ("\t", ","):

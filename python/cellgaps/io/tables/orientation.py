@@ -32,8 +32,8 @@ _FEWEST_FAMILIES = 3
 _NAMES_TO_SEARCH = 3000
 # These are made-up names and the wells of plates, which say less than a header does.
 _MADE_UP: dict[Kind, re.Pattern[str]] = {
-    "gene": re.compile(r"(?i:^(gene|feature)[ _.-]?\d+$)|^g\d+$"),
-    "cell": re.compile(r"(?i:(?<![a-z])(cell|sample|spot)[ _.-]?\d)|^c\d+$|[_.-][A-P](0?[1-9]|1\d|2[0-4])$"),
+    "gene": re.compile(r"(?i:^(gene|feature)[ _.-]?\d+$)|^[gG]n?[_-]?\d+$"),
+    "cell": re.compile(r"(?i:(?<![a-z])(cell|sample|spot)[ _.-]?\d)|^[cC][_-]?\d+$|[_.-][A-P](0?[1-9]|1\d|2[0-4])$"),
 }
 _MOST_BULK_SAMPLES, _FEWEST_BULK_GENES = 12, 1000
 

@@ -64,7 +64,7 @@ class TextBlock(NamedTuple):
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[BinaryIO]:
-    """Opens a text file, which may be compressed."""
+    """Opens a file, which may be compressed."""
     # The file reaches xopen without its name, because browsers unpack downloads and leave the .gz in place.
     with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as nameless:
         try:

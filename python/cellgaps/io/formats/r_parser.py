@@ -1,0 +1,99 @@
+"""rdata's parser of R's saved objects, with the parts that it lacks. Importing this module needs rdata."""
+
+import struct
+from typing import Any, BinaryIO
+
+import numpy as np
+import numpy.typing as npt
+from rdata.parser import DEFAULT_ALTREP_MAP, RObject, RObjectInfo, RObjectType
+from rdata.parser._parser import wrap_constructor
+from rdata.parser._xdr import ParserXDR
+
+from cellgaps.memory import require_memory
+
+_INTEGER = struct.Struct(">i")
+_CHECKED_BYTES = 2**24
+_CHUNK_BYTES = 2**22
+_HAS_ATTRIBUTES = 1 << 9
+# rdata does not know R's codes for the base namespace, an unbound value and a package. Each is laid out as one that
+# it does know, and nothing here looks into them.
+_LAID_OUT_AS = {250: RObjectType.GLOBALENV.value, 252: RObjectType.GLOBALENV.value, 248: RObjectType.NAMESPACE.value}
+_CALLS = {RObjectType[name].value for name in ("LANG", "LIST", "ATTRLANG", "ATTRLIST", "BCREPDEF")}
+
+
+class StreamParser(ParserXDR):
+    """Reads from an open file, so that the unpacked bytes are never in memory beside the arrays."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        wrappers = {**DEFAULT_ALTREP_MAP, b"wrap_list": wrap_constructor}
+        super().__init__(memoryview(b""), expand_altrep=True, altrep_constructor_dict=wrappers)
+        self.stream = file
+        self.put_back: int | None = None
+        self.infos: dict[int, RObjectInfo] = {}
+
+    def parse_int(self) -> int:
+        if self.put_back is None:
+            return int(_INTEGER.unpack(self.parse_string(_INTEGER.size))[0])
+        number, self.put_back = self.put_back, None
+        return number
+
+    def parse_string(self, length: int) -> bytes:
+        if length > _CHECKED_BYTES:
+            require_memory(length, "reading one of its vectors")
+        content = self.stream.read(max(length, 0))
+        if len(content) != length:
+            raise EOFError("it ends too soon")
+        return content
+
+    def _parse_array_values(self, dtype: npt.DTypeLike, length: int) -> npt.NDArray[Any]:
+        stored = np.dtype(dtype).newbyteorder(">")
+        if length < 0:
+            raise NotImplementedError("a vector has more than 2**31 entries")
+        if length * stored.itemsize > _CHECKED_BYTES:
+            require_memory(length * stored.itemsize, "reading one of its vectors")
+        values, step = np.empty(length, dtype), _CHUNK_BYTES // stored.itemsize
+        for start in range(0, length, step):
+            part = values[start : start + step]
+            part[:] = np.frombuffer(self.parse_string(part.nbytes), stored)
+        return values
+
+    def parse_R_object(
+        self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None
+    ) -> RObject:
+        if info_int is None:
+            flags = self.parse_int()
+            kind = flags & 0xFF
+            # Strings are most of the objects, and rdata's general path is slow. Raw vectors it cannot read at all.
+            if kind in (RObjectType.CHAR.value, RObjectType.RAW.value):
+                length = self.parse_int()
+                content = None if length == -1 else self.parse_string(length)
+                attributes = self.parse_R_object(reference_list) if flags & _HAS_ATTRIBUTES else None
+                if flags not in self.infos:
+                    self.infos[flags] = RObjectInfo(RObjectType(kind), False, False, False, flags >> 12, 0)
+                return RObject(self.infos[flags], content, attributes)
+            self.put_back = _LAID_OUT_AS.get(flags, flags)
+        return super().parse_R_object(reference_list, bytecode_rep_list, info_int)
+
+    def _parse_bytecode(self, reference_list: Any, bytecode_rep_list: Any = None) -> Any:
+        """Passes over a compiled function, such as Seurat keeps in its log of commands. rdata loses its way in many."""
+        self.parse_int()  # the number of its shared parts
+        self._skip_compiled(RObjectType.BCODE.value, reference_list)
+
+    def _skip_compiled(self, kind: int, references: Any) -> None:
+        if kind == RObjectType.BCODE.value:
+            self.parse_R_object(references)
+            for _ in range(self.parse_int()):
+                self._skip_compiled(self.parse_int(), references)
+            return
+        while kind in _CALLS:
+            if kind == RObjectType.BCREPDEF.value:
+                _position, kind = self.parse_int(), self.parse_int()
+            if kind in (RObjectType.ATTRLANG.value, RObjectType.ATTRLIST.value):
+                self.parse_R_object(references)
+            self.parse_R_object(references)  # its tag, which its first element and then the others follow
+            self._skip_compiled(self.parse_int(), references)
+            kind = self.parse_int()
+        if kind == RObjectType.BCREPREF.value:
+            self.parse_int()
+        else:
+            self.parse_R_object(references)
