@@ -27,8 +27,8 @@ Result = TypeVar("Result")
 _POLL_SECONDS = 0.2
 _TASKS_PER_SLOT = 2
 """This keeps every worker busy, while only a few slices and results are in memory."""
-_LIGHT_TASKS_PER_SLOT = 32
-"""An adaptive Dask cluster grows only when it is given several seconds of work for each slot."""
+_DASK_TASKS_PER_SLOT, _DASK_BYTES = 64, 2**29
+"""An adaptive cluster grows only if given seconds of work for each slot, so Dask gets more tasks if they are small."""
 _ASSUMED_SLOTS = 32
 
 
@@ -98,27 +98,28 @@ class Workers:
         self, function: Callable[[Any, _native.Job], Result], slices: Iterable[Any], receive: Callable[[Result], object]
     ) -> None:
         """Gives `receive` the function's result for each slice of data, in order."""
-        self.call((Call(function, data) for data in slices), receive, is_light=False)
+        self.call((Call(function, data) for data in slices), receive, n_bytes=_DASK_BYTES)
 
-    def call(self, calls: Iterable[Call], receive: Callable[[Any], object], *, is_light: bool = True) -> None:
+    def call(self, calls: Iterable[Call], receive: Callable[[Any], object], *, n_bytes: int = 1) -> None:
         """`run`, for tasks of one call each."""
 
         def task(call: Call) -> Task[Any]:
             return (yield call)
 
-        self.run(map(task, calls), receive, is_light=is_light)
+        self.run(map(task, calls), receive, n_bytes=n_bytes)
 
-    def run(self, tasks: Iterable[Task[Result]], receive: Callable[[Result], object], *, is_light: bool = True) -> None:
+    def run(self, tasks: Iterable[Task[Result]], receive: Callable[[Result], object], *, n_bytes: int = 1) -> None:
         """Gives `receive` each task's result, in order. An error, be it a worker's or Ctrl-C, cancels the rest.
 
-        Light tasks carry no rows, or rows that they share, so that Dask can be given many at once.
+        `n_bytes` is about how much each task sends and returns, beside what the tasks share.
         """
-        per_slot = _LIGHT_TASKS_PER_SLOT if is_light and self.client else _TASKS_PER_SLOT
         waiting, started, stop = iter(tasks), deque[_Started](), threading.Event()
         try:
             while True:
                 capacity = self._capacity()
-                started.extend(map(_Started, islice(waiting, max(per_slot * capacity.slots - len(started), 0))))
+                small = min(_DASK_TASKS_PER_SLOT * capacity.slots, _DASK_BYTES // n_bytes) if self.client else 0
+                window = max(_TASKS_PER_SLOT * capacity.slots, small)
+                started.extend(map(_Started, islice(waiting, max(window - len(started), 0))))
                 if not (n_started := len(started)):
                     return
                 unfinished = [each for each in started if not each.is_finished]
