@@ -14,6 +14,7 @@ from cellgaps._native import __version__
 from cellgaps.data.expression import Expression
 from cellgaps.errors import InputError
 from cellgaps.extras import require
+from cellgaps.forks import require_polars
 from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
@@ -66,6 +67,7 @@ def report(
         raise InputError(f"cannot write {path}: a report's name must end in .html")
     check_replaceable(path, "report")
     require("matplotlib", "a report")
+    require_polars()
     table = pd.DataFrame() if groups is None else covariate_table(groups, fit.annotations.obs, "groups")
     groupings = [values for _, values in table.items()]
     expression, first = None if data is None else as_expression(data, layer=layer), next(iter(groupings), None)

@@ -59,6 +59,7 @@ def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def escaped(texts: pl.Series) -> pl.Series:
+    require_polars()
     return texts.zip_with(texts.str.contains(_PLAIN_NUMBER), texts.str.replace(f"^({_FORMULA})", "'$1"))
 
 
