@@ -30,6 +30,7 @@ def test_metadata_and_embeddings_are_kept_and_can_be_saved(name, tmp_path):
         np.testing.assert_array_equal(obs["age"], [np.nan, *range(2, 31)])
         assert (obs["note"].iloc[0], obs["kept"].iloc[0]) == ("\u03b3\u03b4 T", True)
         assert obs[["note", "kept"]].iloc[1].isna().all()
+        assert (list(obs["plate"].dropna()), obs["day"].iloc[0]) == (list(map(str, range(2, 31))), "2020-03-01")
         np.testing.assert_array_equal(found.obsm["X_umap"], np.arange(1, 61).reshape(2, 30).T / 4)
 
 

@@ -8,7 +8,8 @@ dense <- matrix(rpois(40 * 30, rgamma(40, 2)), 40, dimnames = names)
 counts <- as(dense * 1, "CsparseMatrix")
 cells <- data.frame(
   row.names = names[[2]], donor = factor(rep(c("z", "a"), 15), c("z", "a")), age = c(NA, 2:30),
-  note = c("\u03b3\u03b4 T", NA, rep("B", 28)), kept = c(TRUE, NA, rep(FALSE, 28))
+  note = c("\u03b3\u03b4 T", NA, rep("B", 28)), kept = c(TRUE, NA, rep(FALSE, 28)),
+  plate = as.character(c(NA, 2:30)), day = as.Date("2020-03-01")
 )
 umap <- matrix(1:60 / 4, 30, dimnames = list(names[[2]], c("UMAP_1", "UMAP_2")))
 write.csv(dense, "counts.csv")

@@ -1,7 +1,8 @@
 """rdata's parser of R's saved objects, with the parts that it lacks. Importing this module needs rdata."""
 
+import io
 import struct
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -21,15 +22,31 @@ _LAID_OUT_AS = {250: RObjectType.GLOBALENV.value, 252: RObjectType.GLOBALENV.val
 _CALLS = {RObjectType[name].value for name in ("LANG", "LIST", "ATTRLANG", "ATTRLIST", "BCREPDEF")}
 
 
+def _numbers_as_text(state: RObject) -> tuple[RObjectInfo, Any]:
+    """R puts off the work of `as.character`. rdata does it, but turns NA into the text "nan"."""
+    numbers = np.ma.masked_invalid(state.value[0].value)
+    state.value[0].value = numbers.filled(0)
+    info, texts = DEFAULT_ALTREP_MAP[b"deferred_string"](state)
+    for position in np.flatnonzero(np.ma.getmaskarray(numbers)):
+        texts[position].value = None
+    return info, texts
+
+
 class StreamParser(ParserXDR):
     """Reads from an open file, so that the unpacked bytes are never in memory beside the arrays."""
 
     def __init__(self, file: BinaryIO) -> None:
-        wrappers = {**DEFAULT_ALTREP_MAP, b"wrap_list": wrap_constructor}
-        super().__init__(memoryview(b""), expand_altrep=True, altrep_constructor_dict=wrappers)
-        self.stream = file
+        constructors = {**DEFAULT_ALTREP_MAP, b"wrap_list": wrap_constructor, b"deferred_string": _numbers_as_text}
+        super().__init__(memoryview(b""), expand_altrep=True, altrep_constructor_dict=constructors)
+        self.stream = io.BufferedReader(cast(io.RawIOBase, file))  # most reads are of a few bytes
         self.put_back: int | None = None
         self.infos: dict[int, RObjectInfo] = {}
+
+    def parse_whole(self) -> RObject:
+        with self.stream:
+            parsed = self.parse_all().object
+            self.stream.read(1)  # a compressed file checks its sum at the end
+        return parsed
 
     def parse_int(self) -> int:
         if self.put_back is None:

@@ -128,6 +128,8 @@ class RValue:
             return pd.Categorical.from_codes(
                 np.r_[-1, codes][np.ma.filled(values, 0)], as_names(levels), "ordered" in self["class"].texts()
             )
+        if self.kind == "Date":
+            return pd.to_datetime(_filled(values), unit="D").strftime("%Y-%m-%d").to_numpy(object)
         if self._type == "STR":
             return np.array(self.texts(), object)
         if self._type == "LGL" and np.ma.is_masked(values):
@@ -145,10 +147,9 @@ def read_r_file(path: Path) -> dict[str, RValue]:
         if (file.readline(8) if has_names else opening) != b"X\n":
             raise InputError("it is not what R's saveRDS or save writes with its default settings")
         try:
-            saved = RValue(parser(file).parse_all().object)
+            saved = RValue(parser(file).parse_whole())
         except (NotImplementedError, RecursionError) as error:
             raise InputError(f"it holds a part that cannot be read ({error}). Save the counts alone.") from error
-        file.read(1)  # a compressed file checks its sum at the end
     return saved.items() if has_names else {"": saved}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import numpy.typing as npt
@@ -32,14 +33,13 @@ def read_rows(
     parser = NumberParser(decimal, layout.separator, any_value=any_value)
     start, stop = layout.numbers.start, layout.numbers.stop
     labels = []
+    cleaned = cache(lambda name: unescaped(name.strip()))  # a long table repeats each name thousands of times
 
     def matrices() -> Iterator[Matrix]:
         for block in blocks:
             lines, names, numbers = _taken_apart(block.from_line(layout.first_line), layout)
             if lines:
-                codes, distinct = pd.factorize(np.array(names, object))  # a long table repeats each name many times
-                cleaned = np.array([unescaped(name.strip()) for name in distinct], object)
-                labels.append(cleaned[codes].reshape(len(lines), -1))
+                labels.append(np.fromiter(map(cleaned, names), object, len(names)).reshape(len(lines), -1))
                 yield _parsed(numbers, lines, layout, parser)
 
     values = stacked(matrices(), stop - start)
