@@ -1,5 +1,6 @@
 """Which way a table lies, and which of its numbers are expression."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ import cellgaps as cg
 from cellgaps.io.inputs import as_expression
 
 VALUES = np.random.default_rng(0).poisson(0.5, (24, 30))
-CELLS, GENES = [f"k{n}" for n in range(24)], [f"Gn{n}" for n in range(30)]
+CELLS, GENES = [f"k{n}" for n in range(24)], [f"Zq{n}" for n in range(30)]
 
 
 def read_both_ways(table, file, **options):
@@ -82,6 +83,15 @@ def test_numbers_that_annotate_cells_do_not_become_genes(values, first, file):
         np.testing.assert_allclose(found.X.toarray(), values, rtol=1e-6)
         np.testing.assert_allclose(found.obs[list(NOTES)], parts[0], rtol=1e-6)
     assert list(as_expression(table).gene_names) == GENES
+
+
+def test_whole_numbers_above_logarithms_are_annotations_under_any_name(file, tmp_path):
+    table = pd.DataFrame(np.log1p(VALUES * 1.3).round(4), [f"cell{n}" for n in range(24)], GENES)
+    table = pd.concat([table.add_suffix("a"), table.add_suffix("b"), table.add_suffix("c"), table], axis=1)
+    table.insert(0, "PID", np.arange(24) // 8 + 53)
+    assert all(list(found.obs) == ["PID"] for found in read_both_ways(table, file))
+    cg.write(anndata.AnnData(table.astype(float)), tmp_path / "a.csv")  # but an AnnData has said that it is a gene
+    assert list(cg.read(tmp_path / "a.csv").var_names) == list(table)
 
 
 def test_annotations_between_genes_and_between_columns_of_text(file):

@@ -10,7 +10,7 @@ import cellgaps as cg
 
 # A square matrix, so that its size cannot tell which way it lies.
 VALUES = np.random.default_rng(0).poisson(1, (6, 6))
-CELLS, GENES, IDS = ([f"{kind}{n}" for n in range(6)] for kind in ("k", "Gn", "E"))
+CELLS, GENES, IDS = ([f"{kind}{n}" for n in range(6)] for kind in ("k", "Zq", "E"))
 PAIRS = [f"{id_}\t{gene}" for id_, gene in zip(IDS, GENES, strict=True)]
 PARSE = {
     "all_genes.csv": ["gene_id,gene_name,genome", *(pair.replace("\t", ",") + ",hg38" for pair in PAIRS)],

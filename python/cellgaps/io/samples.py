@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -32,7 +33,7 @@ _FEWEST_SHARED = 0.1
 def read_samples(paths: Samples, layer: str | None, open_file: Callable[[Path], anndata.AnnData]) -> anndata.AnnData:
     """X is the `layer` of each sample. The result has it under that name too, so that callers can take it as usual."""
     files = [as_path(path) for path in (paths.values() if isinstance(paths, Mapping) else paths)]
-    if repeated := {file for at, file in enumerate(files) if file.resolve() in map(Path.resolve, files[:at])}:
+    if repeated := [file for file, count in Counter(map(Path.resolve, files)).items() if count > 1]:
         raise InputError(f"each sample must be given once, but these are repeated: {some(repeated)}")
     samples: dict[str, anndata.AnnData] = {}
     for name, file in zip(map(str, paths) if isinstance(paths, Mapping) else sample_names(files), files, strict=True):
@@ -44,18 +45,16 @@ def read_samples(paths: Samples, layer: str | None, open_file: Callable[[Path], 
     columns = _shared_genes(samples)
     first = next(iter(samples))
     var = samples[first].var.iloc[columns[first]]
-    alike = [
-        key for key in var if all(_has_column(samples[name].var.iloc[at], var[key]) for name, at in columns.items())
-    ]
+    for name, at in columns.items():  # what the samples say differently about a gene is dropped
+        var = var[[key for key in var if _has_column(samples[name].var.iloc[at], var[key])]]
 
     def joined(key: str | None) -> Matrix:
-        return stacked(
-            (matrix_of(samples[name], key)[:, at].sorted_indices() for name, at in columns.items()), len(var)
-        )
+        blocks = (matrix_of(samples[name], key)[:, at].sorted_indices() for name, at in columns.items())
+        return stacked(blocks, len(var))
 
     shared = [key for key in layers_of(samples[first]) if all(key in data.layers for data in samples.values())]
     matrix, layers = joined(None), {key: joined(key) for key in shared if key != layer}
-    return annotate(matrix, _joined_obs(samples), var[alike], layers=layers | ({layer: matrix} if layer else {}))
+    return annotate(matrix, _joined_obs(samples), var, layers=layers | ({layer: matrix} if layer else {}))
 
 
 def sample_names(files: list[Path]) -> list[str]:
@@ -131,10 +130,7 @@ def _has_column(table: pd.DataFrame, column: "pd.Series[Any]") -> bool:
 
 
 def _joined_obs(samples: dict[str, anndata.AnnData]) -> pd.DataFrame:
-    tables: Iterable[pd.DataFrame] = (
-        data.obs.rename(columns={"sample": "sample_in_file"}) for data in samples.values()
-    )
-    obs = pd.concat(tables)
+    obs = pd.concat(data.obs.rename(columns={"sample": "sample_in_file"}) for data in samples.values())
     codes = np.repeat(np.arange(len(samples)), [data.n_obs for data in samples.values()])
     obs["sample"] = pd.Categorical.from_codes(codes, as_names(samples))
     if not obs.index.is_unique:

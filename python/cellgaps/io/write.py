@@ -80,7 +80,7 @@ def write(data: Any, path: FilePath, *, cells: Orientation | None = None) -> Non
         _write_10x(matrix, annotations, path)
         return
     rows, columns = annotations.obs_names, annotations.var_names
-    corner = corner_for(rows, columns, cells or "columns")
+    corner = corner_for(matrix, rows, columns, cells or "columns")
     if cells != "rows":
         rows, columns, matrix = columns, rows, matrix.T.tocsr()
     with atomic_output(path) as draft:

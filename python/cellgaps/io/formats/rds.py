@@ -42,7 +42,7 @@ def read_rds(path: Path, layer: str | None, options: ReadOptions) -> anndata.Ann
         first, *_ = saved.elements() or [RValue()]
         grid = from_pandas(saved.table(pd.RangeIndex(len(first.column())) if names is None else names))
     grid = grid.cells_by_genes(options.cells)
-    return annotate(grid.values.tocsr(), grid.rows, grid.columns)
+    return annotate(grid.values, grid.rows, grid.columns)
 
 
 def _is_table(saved: RValue) -> bool:

@@ -26,6 +26,7 @@ _ABOUT_GENES = re.compile("basemean|entrez|exons?|fdr|content|len|length|logfc|p
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHORT_SYMBOL = re.compile(r"[A-Za-z]{3}-?\d+")  # the worm has sex-1, and yeast has AGE1
 _MOST_AT_AN_EDGE = 50
+_FEWEST_VALUES = 10
 _RARE = 0.02
 
 
@@ -34,23 +35,20 @@ def describes_cells(name: str) -> bool:
     return _has_word(name, _ABOUT_CELLS)
 
 
-def suspected_genes(names: Names) -> list[int]:
-    """The positions among the names of genes that may hold annotations of the cells, to judge by the names alone."""
-    return _gene_positions(names, lambda _position: True)
+def annotation_positions(values: Matrix, cell_names: Names, gene_names: Names) -> tuple[list[int], list[int]]:
+    """The positions of the false cells, which annotate the genes, and of the false genes, which annotate the cells."""
 
+    def describes_genes(position: int) -> bool:
+        return _has_word(cell_names[position], _ABOUT_GENES) and not any(map(str.isdigit, cell_names[position]))
 
-def suspected_cells(names: Names) -> list[int]:
-    """The positions among the names of cells that hold annotations of the genes."""
-    runs = _at_edges(names, lambda name: _has_word(name, _ABOUT_GENES) and not any(map(str.isdigit, name)))
-    return sorted(chain.from_iterable(runs))
+    return sorted(chain.from_iterable(_at_edges(len(cell_names), describes_genes))), _false_genes(values, gene_names)
 
 
 def without_annotations(
     values: Matrix, obs: pd.DataFrame, var: pd.DataFrame
 ) -> tuple[Matrix, pd.DataFrame, pd.DataFrame]:
     """Moves them out of the cells x genes `values`, and into `obs` and `var`."""
-    genes = _gene_positions(var.index, lambda position: _is_unlike_expression(values, position))
-    cells = suspected_cells(obs.index)
+    cells, genes = annotation_positions(values, obs.index, var.index)
     if not genes and not cells:
         return values, obs, var
     log.warning("kept beside the matrix, as annotations: %s", some([*var.index[genes], *obs.index[cells]], 10))
@@ -60,26 +58,36 @@ def without_annotations(
     return values[kept_cells][:, kept_genes], obs.iloc[kept_cells], var.iloc[kept_genes]
 
 
-def _gene_positions(names: Names, is_unlike_expression: Callable[[int], bool]) -> list[int]:
+def _false_genes(values: Matrix, names: Names) -> list[int]:
     """A name that is no known word must stand out among the genes. So do transgenes, which their values tell apart."""
     styles = Counter(map(_style, names))
     most = max(_RARE * len(names), min(len(names) // 8, 8))
     rare = {style for style, count in styles.items() if count <= most and style != "symbol"}
+    sample = values.data[:: values.nnz // 10_000 + 1]
+    whole_share = _whole_share(sample)
+
+    def is_suspect(position: int) -> bool:
+        if describes_cells(names[position]) or _style(names[position]) in rare:
+            return True
+        # Among values that are hardly ever whole, no gene is whole in most cells, whatever it is called.
+        column = values[:, [position]].data if whole_share < _RARE else sample[:0]
+        return len(column) >= max(values.shape[0] / 2, _FEWEST_VALUES) and _whole_share(column) == 1
 
     def is_certain(position: int) -> bool:
-        return describes_cells(names[position]) or _style(names[position]) == "phrase" or is_unlike_expression(position)
+        is_named_so = describes_cells(names[position]) or _style(names[position]) == "phrase"
+        return is_named_so or _is_unlike_expression(values, position, whole_share)
 
     found = {position for position, name in enumerate(names) if annotates_cells(name)}
-    for run in _at_edges(names, lambda name: describes_cells(name) or _style(name) in rare):
+    for run in _at_edges(len(names), is_suspect):
         found.update(dropwhile(lambda position: not is_certain(position), reversed(run)))
     return sorted(found) if len(found) < len(names) else []
 
 
-def _at_edges(names: Names, is_suspect: Callable[[str], bool]) -> Iterator[list[int]]:
-    """The runs of suspect names from both ends inwards. One that never ends is the matrix: Cluster-1, Cluster-2."""
-    for positions in (range(len(names)), range(len(names))[::-1]):
+def _at_edges(count: int, is_suspect: Callable[[int], bool]) -> Iterator[list[int]]:
+    """The runs of suspects from both ends inwards. One that never ends is the matrix: Cluster-1, Cluster-2."""
+    for positions in (range(count), range(count)[::-1]):
         edge = positions[:_MOST_AT_AN_EDGE]
-        run = list(takewhile(lambda position: is_suspect(names[position]), edge))
+        run = list(takewhile(is_suspect, edge))
         if len(run) < len(edge):
             yield run
 
@@ -97,15 +105,19 @@ def _style(name: str) -> str:
     return "lower" if name[0].islower() else "capitalised"
 
 
-def _is_unlike_expression(values: Matrix, position: int) -> bool:
+def _is_unlike_expression(values: Matrix, position: int, whole_share: float) -> bool:
     """Whether a column is never zero in a sparse matrix, is a flag, or differs from the matrix in being whole."""
-    column, sample = values[:, [position]].data, values.data[:: values.nnz // 10_000 + 1]
-    if len(column) < 10:
+    column = values[:, [position]].data
+    if len(column) < _FEWEST_VALUES:
         return False
     is_full = len(column) == values.shape[0] and 2 * values.nnz < values.shape[0] * values.shape[1]
     is_flag = (column == 1).all() and len(column) ** 2 > 6 * values.shape[0]  # counts that common would include twos
-    whole, usually_whole = (np.mean(numbers == np.rint(numbers)) for numbers in (column, sample))
-    return bool(is_full or is_flag or (whole == 1 and usually_whole < 0.5) or (whole < 0.5 and usually_whole > 0.9))
+    whole = _whole_share(column)
+    return bool(is_full or is_flag or (whole == 1 and whole_share < 0.5) or (whole < 0.5 and whole_share > 0.9))
+
+
+def _whole_share(numbers: npt.NDArray[Any]) -> float:
+    return np.count_nonzero(numbers == np.rint(numbers)) / max(len(numbers), 1)
 
 
 def _plain(line: Matrix) -> npt.NDArray[Any]:

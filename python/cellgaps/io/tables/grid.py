@@ -17,7 +17,7 @@ from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.options import Orientation
 from cellgaps.io.pipelines import COSMX_CELL, COSMX_FIELD, OTHER_FEATURES, TALLY, value_columns
-from cellgaps.io.tables.annotations import suspected_cells, suspected_genes, without_annotations
+from cellgaps.io.tables.annotations import annotation_positions, without_annotations
 from cellgaps.io.tables.headers import (
     LITERAL_CORNERS,
     is_annotation,
@@ -57,30 +57,27 @@ class Grid:
 
     def orientation(self) -> Orientation | None:
         """Where the names and headers put the cells, if they tell."""
-        return (
-            self.stated if self.is_literal else orientation_by_names(self.rows.index, self.columns.index, self.stated)
-        )
+        if self.is_literal:
+            return self.stated
+        return orientation_by_names(self.rows.index, self.columns.index, self.stated)
 
     def cells_by_genes(self, cells: Orientation | None) -> "Grid":
         """Turns the cells into rows, and sets annotations aside. Without `cells`, the evidence must tell."""
         cells = cells or self.orientation() or orientation_by_shape(self.values.shape, self.values.nnz)
         check_shape(*self.values.shape[:: 1 if cells == "rows" else -1])
-        parts = (
-            (self.values, self.rows, self.columns)
-            if cells == "rows"
-            else (self.values.T.tocsr(), self.columns, self.rows)
-        )
+        values: Any = self.values if cells == "rows" else self.values.T
+        obs, var = (self.rows, self.columns) if cells == "rows" else (self.columns, self.rows)
+        parts = values.tocsr(), obs, var
         return Grid(*(parts if self.is_literal else without_annotations(*parts)), "rows", is_literal=self.is_literal)
 
 
-def corner_for(cell_names: Names, gene_names: Names, cells: Orientation) -> str:
-    """The corner under which a table with these names reads back as it was written."""
+def corner_for(values: Matrix, cell_names: Names, gene_names: Names, cells: Orientation) -> str:
+    """The corner under which a table of the cells x genes `values` reads back as it was written."""
     rows, columns = (cell_names, gene_names) if cells == "rows" else (gene_names, cell_names)
     special = (TALLY, _TOTAL, *OTHER_FEATURES.values())
     could_mislead = (
         orientation_by_names(rows, columns, cells) != cells
-        or suspected_cells(cell_names)
-        or suspected_genes(gene_names)
+        or any(annotation_positions(values, cell_names, gene_names))
         or any(map(is_label, columns))
         or any(pattern.fullmatch(name) for names in (rows, columns) for name in names for pattern in special)
         or value_columns(list(columns))
