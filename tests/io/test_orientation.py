@@ -68,6 +68,7 @@ NOTES = {
     "patient": np.repeat([53, 72, 94], 8),
     "malignant(1=no,2=yes)": np.arange(24) % 3,
     "hospital": np.arange(24) % 2 + 1,
+    "RNA_snn_res.0.8": np.arange(24) % 5,
     "percent.ribo": np.linspace(0, 1, 24).round(4),
 }
 

@@ -98,6 +98,7 @@ def test_cosmx(file):
     assert_right(cg.read(path), ["1_1", "2_1", "3_1", "1_2", "2_2", "3_2"])
     assert list(cg.read(path).obs["fov"]) == [1, 1, 1, 2, 2, 2]
     assert cg.read(path, feature_type="all").n_vars == 8
+    assert list(cg.read(file("FOV;Cell_ID;X;Y\n1;1;0;2\n2;1;1;0\n")).obs_names) == ["1_1", "1_2"]
 
 
 RHAPSODY = "####################\n## BD Rhapsody Pipeline Version 1.9\n####################\n"

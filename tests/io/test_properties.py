@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -21,7 +21,7 @@ TRICKY = ["1-Mar", "NA", "001", "1e5", "7", "nan", "=A1", "-", "'+x", "#N/A", "a
 # A reader of other people's tables would take these for annotations, totals, or the names of the other side.
 MISLEADING = ["cell", "gene", "x", "0", "Length", "batch", "patient", "Total", "__no_feature", "NegPrb1", "fov"]
 MISLEADING += ["ACTB", "RPL10", "CD3E", "ENSG00000000003", "AAACCTGAGCAA-1", "cell1", "gene1"]
-names = st.sampled_from(TRICKY + MISLEADING) | st.text("abXY019 ,;\"'#=.-_é林", min_size=1, max_size=6).map(
+names = st.sampled_from(TRICKY + MISLEADING) | st.text("abXY019 \\,;\"'#=.-_é林", min_size=1, max_size=6).map(
     str.strip
 ).filter(bool)
 values = st.just(0) | st.integers(1, 2**24) | st.floats(0, 2.0**127, width=32)
@@ -30,7 +30,6 @@ values = st.just(0) | st.integers(1, 2**24) | st.floats(0, 2.0**127, width=32)
 @st.composite
 def datasets(draw):
     cells, genes = (draw(st.lists(names, min_size=1, max_size=5, unique=True)) for _ in range(2))
-    assume(not any(all(name.startswith("#") for name in side) for side in (cells, genes)))  # only comments
     matrix = sp.csr_matrix(draw(arrays(np.float32, (len(cells), len(genes)), elements=values)))
     return anndata.AnnData(matrix, obs=pd.DataFrame(index=cells), var=pd.DataFrame(index=genes))
 

@@ -59,7 +59,7 @@ class TableLayout(NamedTuple):
 
 
 TABLE_LAYOUTS = (
-    TableLayout("featureCounts", ("Geneid", "Length"), r"(?i).*\.(bam|sam|cram)"),
+    TableLayout("featureCounts", ("Geneid", "Length"), r".*\.(bam|sam|cram)"),
     TableLayout("BD Rhapsody", ("Cell_Index",), "DBEC_Adjusted_Molecules"),
     TableLayout("BD Rhapsody", ("Cell_Index",), "RSEC_Adjusted_Molecules"),
     TableLayout("salmon", ("EffectiveLength", "TPM"), "NumReads"),
@@ -70,16 +70,17 @@ TABLE_LAYOUTS = (
 
 def value_columns(headers: list[str]) -> range | None:
     """Where the matrix lies, if the `headers` are those of a known pipeline."""
+    present = set(map(str.lower, headers))
     for layout in TABLE_LAYOUTS:
-        if all(header in headers for header in layout.headers):
-            found = [at for at, header in enumerate(headers) if re.fullmatch(layout.values, header)]
+        if all(header.lower() in present for header in layout.headers):
+            found = [at for at, header in enumerate(headers) if re.fullmatch(layout.values, header, re.IGNORECASE)]
             if found:
                 return range(found[0], found[-1] + 1)
     return None
 
 
 # CosMx numbers the cells anew in each field of view, and gives the number 0 to what lies outside all cells.
-COSMX_FIELD, COSMX_CELL = "fov", "cell_ID"
+COSMX_FIELD, COSMX_CELL = "fov", "cell_id"
 
 # In its USA mode, alevin-fry lists each gene three times, with these endings.
 ALEVIN_LAYERS = {"spliced": "", "unspliced": "-U", "ambiguous": "-A"}

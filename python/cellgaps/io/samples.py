@@ -130,7 +130,7 @@ def _has_column(table: pd.DataFrame, column: "pd.Series[Any]") -> bool:
 
 
 def _joined_obs(samples: dict[str, anndata.AnnData]) -> pd.DataFrame:
-    obs = pd.concat(data.obs.rename(columns={"sample": "sample_in_file"}) for data in samples.values())
+    obs: pd.DataFrame = pd.concat([data.obs.rename(columns={"sample": "sample_in_file"}) for data in samples.values()])
     codes = np.repeat(np.arange(len(samples)), [data.n_obs for data in samples.values()])
     obs["sample"] = pd.Categorical.from_codes(codes, as_names(samples))
     if not obs.index.is_unique:

@@ -24,6 +24,7 @@ _ABOUT_CELLS = re.compile(
 )
 _ABOUT_GENES = re.compile("basemean|entrez|exons?|fdr|content|len|length|logfc|padj|pval|pvalue|strand|variance|width")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LOWER_CASE_WORD = re.compile("[a-z]{3}")
 _SHORT_SYMBOL = re.compile(r"[A-Za-z]{3}-?\d+")  # the worm has sex-1, and yeast has AGE1
 _MOST_AT_AN_EDGE = 50
 _FEWEST_VALUES = 10
@@ -32,7 +33,7 @@ _RARE = 0.02
 
 def describes_cells(name: str) -> bool:
     """Whether a name holds a word such as "patient" or "percent", which no gene's does."""
-    return _has_word(name, _ABOUT_CELLS)
+    return _has_word(name, _ABOUT_CELLS) or annotates_cells(name)
 
 
 def annotation_positions(values: Matrix, cell_names: Names, gene_names: Names) -> tuple[list[int], list[int]]:
@@ -100,6 +101,8 @@ def _has_word(name: str, words: re.Pattern[str]) -> bool:
 def _style(name: str) -> str:
     if " " in name or "=" in name or "%" in name:
         return "phrase"
+    if "_" in name and _LOWER_CASE_WORD.search(name):
+        return "variable"
     if name.isupper() or not name.replace("_", "").replace(".", "").isalpha():
         return "symbol"
     return "lower" if name[0].islower() else "capitalised"

@@ -67,8 +67,10 @@ class Grid:
         check_shape(*self.values.shape[:: 1 if cells == "rows" else -1])
         values: Any = self.values if cells == "rows" else self.values.T
         obs, var = (self.rows, self.columns) if cells == "rows" else (self.columns, self.rows)
-        parts = values.tocsr(), obs, var
-        return Grid(*(parts if self.is_literal else without_annotations(*parts)), "rows", is_literal=self.is_literal)
+        values = values.tocsr()
+        if not self.is_literal:
+            values, obs, var = without_annotations(values, obs, var)
+        return Grid(values, obs, var, "rows", is_literal=self.is_literal)
 
 
 def corner_for(values: Matrix, cell_names: Names, gene_names: Names, cells: Orientation) -> str:
@@ -79,6 +81,7 @@ def corner_for(values: Matrix, cell_names: Names, gene_names: Names, cells: Orie
         orientation_by_names(rows, columns, cells) != cells
         or any(annotation_positions(values, cell_names, gene_names))
         or any(map(is_label, columns))
+        or any(name.startswith("#") for name in rows)
         or any(pattern.fullmatch(name) for names in (rows, columns) for name in names for pattern in special)
         or value_columns(list(columns))
     )
@@ -93,7 +96,7 @@ def from_table(values: Matrix, headers: list[str], labels: list[Label], notes: M
         log.warning("kept beside the matrix, as annotations: %s", some(notes, 10))
     if labels and (stated := LITERAL_CORNERS.get(labels[0].header)):
         return Grid(values, annotated_rows(labels), columns, stated, is_literal=True)
-    if {COSMX_FIELD, COSMX_CELL} <= {label.header for label in labels}:
+    if {COSMX_FIELD, COSMX_CELL} <= {label.header.lower() for label in labels}:
         values, labels = _cells_of_cosmx(values, labels)
     if len(labels) > 1 and _holds_row_numbers(labels[0]):
         labels = labels[1:]
@@ -111,11 +114,12 @@ def _holds_row_numbers(label: Label) -> bool:
 
 
 def _cells_of_cosmx(values: Matrix, labels: list[Label]) -> tuple[Matrix, list[Label]]:
-    """Names each cell by its number and its field of view, as squidpy does, and drops what lies outside the cells."""
-    numbers, fields = (dict(labels)[header].astype(str) for header in (COSMX_CELL, COSMX_FIELD))
+    """Names each cell by its number and its field of view, and drops what lies outside the cells."""
+    columns = {header.lower(): column for header, column in labels}
+    numbers, fields = columns[COSMX_CELL].astype(str), columns[COSMX_FIELD].astype(str)
     inside = (numbers != "0").to_numpy()
     if not inside.all():
-        log.warning("left out %d rows with %s 0: they count what lies outside the cells", (~inside).sum(), COSMX_CELL)
+        log.warning("left out %d rows of cell 0: they count what lies outside the cells", (~inside).sum())
     labels = [Label("cell", numbers + "_" + fields), *labels]
     return values[inside], [Label(header, column[inside]) for header, column in labels]
 

@@ -17,6 +17,7 @@ _LOCUS = re.compile(r"chr|chrom|chromosome|strand|(gene|transcript)?biotype")
 _CELL_NOTE = re.compile(
     r"label|celltype|(assigned|seurat)?clusters?|leiden|louvain|batch|fov|origident"
     r"|n(count|feature)(rna|sct)|n(counts|genes|umi)(bycounts)?|totalcounts|(percent|pctcounts)(mt|mito)"
+    r"|[a-z]+snnres\d+|(umap|tsne)[123]|(s|g2m)score|(center|centroid)[xyz]|[xyz](centroid|coord)"
 )
 _OTHER_NOTE = re.compile(r"start|end|description|(gene|transcript|effective)?(length|width|type)")
 

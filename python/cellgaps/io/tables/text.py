@@ -21,8 +21,8 @@ BLOCK_CHARACTERS = 2**22
 
 _LINES_IN_A_NAME = 4
 _FIELDS_TO_JUDGE_BY = 1000
-_TAB_FIELD = re.compile(r' *"((?:""|\\"(?! *\t)|[^"])*+)" *\t|([^\t]*)\t')
-_ESCAPED_QUOTE = re.compile(r'["\\]"')
+# A quote inside a quoted field is doubled, or in R's write.table has a backslash before it.
+_TAB_FIELD = re.compile(r' *"((?:""|[^"])*+)" *\t| *"((?:\\"|[^"])*+)" *\t|([^\t]*)\t')
 # A line goes on only inside a proper quoted field. One that held a tab, or a number that ends a line, would be two
 # stray quotes that swallow the rows between them.
 _BROKEN_FIELD = r'(?<![^\t;, ])"(?:""|(?![;,][\d.]+\n)[^"\t])*+"(?![^\t;, \n])'
@@ -103,7 +103,8 @@ def split(number: int, line: str, separator: str) -> list[str]:
     if '"' not in line:
         return line.split() if separator == " " else line.split(separator)
     if separator == "\t":
-        return [_ESCAPED_QUOTE.sub('"', quoted) or plain for quoted, plain in _TAB_FIELD.findall(line + "\t")]
+        fields = _TAB_FIELD.findall(line + "\t")
+        return [doubled.replace('""', '"') or of_r.replace('\\"', '"') or plain for doubled, of_r, plain in fields]
     try:
         return next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
