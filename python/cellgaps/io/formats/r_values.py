@@ -139,7 +139,7 @@ class RValue:
 
 def read_r_file(path: Path) -> dict[str, RValue]:
     """The objects of an .RData file by name, or the one object of an .rds file under no name."""
-    require("rdata", "Reading R's files")
+    require("rdata", "Reading R's files", '"rdata~=1.1.0"')
     parser = import_module("cellgaps.io.formats.r_parser").StreamParser
     with unpacked(path) as file:
         opening = file.readline(8)
