@@ -14,7 +14,9 @@ from cellgaps.memory import require_memory
 
 _INTEGER = struct.Struct(">i")
 _CHECKED_BYTES = 2**24
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES = 2**19
+_NA = -(2**31)
+_BYTE_STRINGS = (RObjectType.CHAR.value, RObjectType.RAW.value)
 _HAS_ATTRIBUTES = 1 << 9
 # rdata does not know R's codes for the base namespace, an unbound value and a package. Each is laid out as one that
 # it does know, and nothing here looks into them.
@@ -40,6 +42,7 @@ class StreamParser(ParserXDR):
         super().__init__(memoryview(b""), expand_altrep=True, altrep_constructor_dict=constructors)
         self.stream = io.BufferedReader(cast(io.RawIOBase, file))  # most reads are of a few bytes
         self.put_back: int | None = None
+        self.is_after_x = False
         self.infos: dict[int, RObjectInfo] = {}
 
     def parse_whole(self) -> RObject:
@@ -50,7 +53,7 @@ class StreamParser(ParserXDR):
 
     def parse_int(self) -> int:
         if self.put_back is None:
-            return int(_INTEGER.unpack(self.parse_string(_INTEGER.size))[0])
+            return int(_INTEGER.unpack(self.stream.read(4))[0])
         number, self.put_back = self.put_back, None
         return number
 
@@ -68,11 +71,18 @@ class StreamParser(ParserXDR):
             raise NotImplementedError("a vector has more than 2**31 entries")
         if length * stored.itemsize > _CHECKED_BYTES:
             require_memory(length * stored.itemsize, "reading one of its vectors")
-        values, step = np.empty(length, dtype), _CHUNK_BYTES // stored.itemsize
+        # The values of a sparse matrix, in its slot x, are most of a file, and will be needed in single precision.
+        values = np.empty(length, np.float32 if self.is_after_x and stored.kind == "f" else dtype)
+        step = _CHUNK_BYTES // stored.itemsize
         for start in range(0, length, step):
             part = values[start : start + step]
-            part[:] = np.frombuffer(self.parse_string(part.nbytes), stored)
+            with np.errstate(over="ignore", invalid="ignore"):  # what is too large or NA is refused with its place
+                part[:] = np.frombuffer(self.parse_string(len(part) * stored.itemsize), stored)
         return values
+
+    def parse_nullable_int_array(self, *, fill_value: Any = _NA) -> Any:
+        values = self._parse_array(np.int32)
+        return np.ma.masked_equal(values, _NA, copy=False) if values.min(initial=0) == _NA else values
 
     def parse_R_object(
         self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None
@@ -81,7 +91,7 @@ class StreamParser(ParserXDR):
             flags = self.parse_int()
             kind = flags & 0xFF
             # Strings are most of the objects, and rdata's general path is slow. Raw vectors it cannot read at all.
-            if kind in (RObjectType.CHAR.value, RObjectType.RAW.value):
+            if kind in _BYTE_STRINGS:
                 length = self.parse_int()
                 content = None if length == -1 else self.parse_string(length)
                 attributes = self.parse_R_object(reference_list) if flags & _HAS_ATTRIBUTES else None
@@ -89,7 +99,10 @@ class StreamParser(ParserXDR):
                     self.infos[flags] = RObjectInfo(RObjectType(kind), False, False, False, flags >> 12, 0)
                 return RObject(self.infos[flags], content, attributes)
             self.put_back = _LAID_OUT_AS.get(flags, flags)
-        return super().parse_R_object(reference_list, bytecode_rep_list, info_int)
+        parsed = super().parse_R_object(reference_list, bytecode_rep_list, info_int)
+        symbol = parsed.referenced_object or parsed
+        self.is_after_x = symbol.info.type is RObjectType.SYM and symbol.value.value == b"x"
+        return parsed
 
     def _parse_bytecode(self, reference_list: Any, bytecode_rep_list: Any = None) -> Any:
         """Passes over a compiled function, such as Seurat keeps in its log of commands. rdata loses its way in many."""

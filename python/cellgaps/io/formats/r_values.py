@@ -168,4 +168,4 @@ def _filled(values: Any) -> Any:
 
 def _single(values: Any) -> Any:
     with np.errstate(over="ignore", invalid="ignore"):  # what is too large or NA is refused with its place
-        return values.astype(np.float32)
+        return values.astype(np.float32, copy=False)
