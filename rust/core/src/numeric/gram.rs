@@ -19,6 +19,27 @@ pub trait WeightedRows: Copy {
     fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]);
 }
 
+/// Rows whose weights have been worked out already.
+#[derive(Clone, Copy)]
+pub struct Listed<'a> {
+    pub rows: &'a [u32],
+    pub g: &'a [f32],
+    pub p: &'a [f32],
+}
+
+impl WeightedRows for Listed<'_> {
+    #[inline(always)]
+    fn rows(&self) -> &[u32] {
+        self.rows
+    }
+
+    #[inline(always)]
+    fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]) {
+        let take = |weights: &[f32]| *weights[start..].first_chunk().expect("each row has its weights");
+        (take(self.g), take(self.p))
+    }
+}
+
 /// Where sums are added. Each slice has the layout of the panel's rows.
 pub enum Sums<'a> {
     /// Σ p v.

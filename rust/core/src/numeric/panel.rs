@@ -3,16 +3,17 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use serde::{Deserialize, Serialize};
 
 pub const LINE: usize = 16;
 
 /// A cache line: a whole number of vectors on every CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C, align(64))]
 struct CacheLine([f32; LINE]);
 
 /// A row-major matrix whose rows are aligned, and padded with zeros to [`Panel::stride`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Panel {
     lines: Vec<CacheLine>,
     width: usize,
@@ -29,6 +30,19 @@ impl Panel {
             panel.row_mut(row)[..width].copy_from_slice(values);
         }
         panel
+    }
+
+    /// `value` is given a row and a column.
+    pub fn from_fn(n_rows: usize, width: usize, mut value: impl FnMut(usize, usize) -> f32) -> Self {
+        let mut panel = Self::zeros(n_rows, width);
+        for row in 0..n_rows {
+            panel.row_mut(row)[..width].iter_mut().enumerate().for_each(|(column, x)| *x = value(row, column));
+        }
+        panel
+    }
+
+    pub fn to_dense(&self) -> Vec<f32> {
+        self.rows().flatten().copied().collect()
     }
 
     #[inline(always)]
@@ -75,6 +89,10 @@ impl Panel {
     /// Every row, without its padding.
     pub fn rows(&self) -> impl Iterator<Item = &[f32]> {
         self.padded().chunks_exact(self.stride()).map(|row| &row[..self.width])
+    }
+
+    pub fn column(&self, column: usize) -> impl ExactSizeIterator<Item = f32> {
+        self.padded().chunks_exact(self.stride()).map(move |row| row[column])
     }
 }
 

@@ -51,6 +51,23 @@ impl<'a> Csr<'a> {
     pub fn row(&self, row: usize) -> (&'a [u32], &'a [f32]) {
         (&self.columns[self.span(row)], &self.values[self.span(row)])
     }
+
+    pub fn transposed(&self) -> CsrBuffer {
+        let mut offsets = vec![0; self.n_columns + 1];
+        self.columns.iter().for_each(|&column| offsets[column as usize + 1] += 1);
+        (0..self.n_columns).for_each(|column| offsets[column + 1] += offsets[column]);
+        let (mut columns, mut values) = (vec![0; self.values.len()], vec![0.0; self.values.len()]);
+        let mut next = offsets.clone();
+        for row in 0..self.n_rows() {
+            let entries = self.row(row);
+            for (&column, &value) in entries.0.iter().zip(entries.1) {
+                let place = &mut next[column as usize];
+                (columns[*place as usize], values[*place as usize]) = (row as u32, value);
+                *place += 1;
+            }
+        }
+        CsrBuffer { offsets, columns, values, n_columns: self.n_rows() }
+    }
 }
 
 /// The owned counterpart of [`Csr`], built a row at a time.
@@ -82,6 +99,11 @@ impl CsrBuffer {
             self.values.push(value);
         }
         self.offsets.push(self.values.len() as u64);
+    }
+
+    /// A view that skips the checks, for a buffer that was built from a checked matrix.
+    pub(crate) fn trusted(&self) -> Csr<'_> {
+        Csr { offsets: &self.offsets, columns: &self.columns, values: &self.values, n_columns: self.n_columns }
     }
 
     pub fn view(&self) -> Result<Csr<'_>> {

@@ -3,22 +3,6 @@ use crate::numeric::random::Key;
 use crate::numeric::simd::with_every_simd;
 use crate::numeric::testing::assert_near;
 
-#[derive(Clone, Copy)]
-struct Listed<'a> {
-    rows: &'a [u32],
-    weights: &'a [(f32, f32)],
-}
-
-impl WeightedRows for Listed<'_> {
-    fn rows(&self) -> &[u32] {
-        self.rows
-    }
-
-    fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]) {
-        (std::array::from_fn(|i| self.weights[start + i].0), std::array::from_fn(|i| self.weights[start + i].1))
-    }
-}
-
 fn check(width: usize, length: usize) {
     let mut stream = Key::new(width as u64).child(length as u64).stream();
     let panel = Panel::from_dense(&(0..40 * width).map(|_| stream.uniform()).collect::<Vec<_>>(), width);
@@ -27,7 +11,8 @@ fn check(width: usize, length: usize) {
     let plain = |term: &dyn Fn(&[f32], f32, f32) -> f32| -> f64 {
         rows.iter().zip(&weights).map(|(&row, &(g, p))| f64::from(term(panel.row(row as usize), g, p))).sum()
     };
-    let (terms, chosen, tolerance) = (Listed { rows: &rows, weights: &weights }, width / 2, 1e-6 * length as f64);
+    let (g, p): (Vec<f32>, Vec<f32>) = weights.iter().copied().unzip();
+    let (terms, chosen, tolerance) = (Listed { rows: &rows, g: &g, p: &p }, width / 2, 1e-6 * length as f64);
     with_every_simd!(|simd| {
         let [mut gram, mut vector, mut alone, mut gram_row] = [width, 1, 1, 1].map(|rows| Panel::zeros(rows, width));
         for mut sums in [

@@ -1,0 +1,215 @@
+//! The two factors, and the variational steps that improve them.
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::observations::Observations;
+use super::prior::GenePrior;
+use crate::Result;
+use crate::numeric::dots::TINY;
+use crate::numeric::elementary::{exp_m1, ln};
+use crate::numeric::panel::{Panel, add_multiple, dot};
+use crate::numeric::random::Stream;
+use crate::numeric::simd::vectorized;
+use crate::runtime::Monitor;
+
+/// Each step goes on by this share of the one before, which reaches the optimum several times sooner.
+const MOMENTUM: f32 = 0.8;
+/// The last steps of a run have no momentum, so that it ends where the two factors agree.
+const CALM_STEPS: usize = 3;
+const ROWS_PER_TASK: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Factors {
+    /// The counts that each cell has from each pattern.
+    pub cells: Panel,
+    /// Each pattern's column sums to 1.
+    pub genes: Panel,
+    /// Genes x batches.
+    pub effects: Panel,
+    pub priors: Vec<GenePrior>,
+}
+
+/// What a run of steps fits.
+#[derive(Clone, Copy)]
+pub struct Ascent<'a> {
+    pub data: &'a Observations,
+    /// The shape of the gamma prior on a cell's weights. Lower is sparser.
+    pub cell_shape: f32,
+    /// How often each cell counts towards the genes. Without them, each counts once.
+    pub repeats: Option<&'a [f32]>,
+    pub holds_genes: bool,
+    pub monitor: &'a Monitor,
+}
+
+impl Factors {
+    /// Patterns that differ from the average cell only by a little noise.
+    pub fn random(data: &Observations, k: usize, stream: &mut Stream) -> Self {
+        let (by_gene, total) = (data.by_gene(), data.depths.iter().sum::<f32>());
+        let level = |gene| (by_gene.row(gene).1.iter().sum::<f32>() + 1e-3) / total;
+        let priors: Vec<_> = (0..by_gene.n_rows()).map(|gene| GenePrior { shape: 1.0, level: level(gene) }).collect();
+        let mut noise = || (0.22 * stream.normal()).exp();
+        Self {
+            cells: Panel::from_fn(data.depths.len(), k, |cell, _| data.depths[cell] / k as f32 * noise()),
+            genes: Panel::from_fn(priors.len(), k, |gene, _| priors[gene].level * noise()),
+            effects: Panel::from_fn(priors.len(), data.batches.count(), |_, _| 1.0),
+            priors,
+        }
+    }
+
+    pub fn n_patterns(&self) -> usize {
+        self.cells.width()
+    }
+
+    /// Each cell's weights as shares of their sum.
+    pub fn shares(&self) -> Panel {
+        let totals: Vec<f32> = self.cells.rows().map(|row| row.iter().sum()).collect();
+        Panel::from_fn(totals.len(), self.n_patterns(), |cell, k| self.cells.row(cell)[k] / totals[cell])
+    }
+
+    pub fn deviance(&self, data: &Observations) -> f64 {
+        let (rates, by_cell) = (self.effects.cross(&self.genes, |_| 1.0), data.by_cell());
+        let of_cell = |fitted: &mut Vec<f32>, cell: usize| {
+            let (own, batch, (genes, counts)) = (self.cells.row(cell), data.batches.of(cell), by_cell.row(cell));
+            self.genes.dots(genes, own, fitted);
+            fitted.iter_mut().zip(genes).for_each(|(x, &gene)| *x *= self.effects.row(gene as usize)[batch]);
+            deviance(counts, fitted, dot(own, rates.row(batch)))
+        };
+        (0..by_cell.n_rows()).into_par_iter().map_init(Vec::new, of_cell).collect::<Vec<_>>().iter().sum()
+    }
+}
+
+/// The Poisson deviance of a row, given the `fitted` values at its non-zeros, which are used up, and their sum over all.
+pub fn deviance(counts: &[f32], fitted: &mut [f32], total: f64) -> f64 {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (fitted, &count) in fitted.iter_mut().zip(counts) {
+                *fitted = count * (ln(count / (*fitted + TINY) + TINY) - 1.0);
+            }
+        },
+    );
+    2.0 * (fitted.iter().map(|&term| f64::from(term)).sum::<f64>() + total)
+}
+
+/// A factor as the next step reads it: carried on a little in the direction in which it last moved.
+struct Lead {
+    ahead: Panel,
+    last: Panel,
+}
+
+impl Lead {
+    fn of(factor: &Panel) -> Self {
+        Self { ahead: factor.clone(), last: factor.clone() }
+    }
+}
+
+#[inline(always)]
+fn lead(value: f32, momentum: f32, ahead: &mut f32, last: &mut f32) {
+    let change = ((value + TINY) / (*last + TINY)).clamp(0.5, 2.0);
+    (*ahead, *last) = (value * (1.0 + exp_m1(momentum * ln(change))), value);
+}
+
+impl Ascent<'_> {
+    /// With `learns_priors`, the last step also learns each gene's prior again.
+    pub fn run(&self, factors: &mut Factors, n_steps: usize, learns_priors: bool) -> Result<()> {
+        let (mut cells, mut genes) = (Lead::of(&factors.cells), Lead::of(&factors.genes));
+        for step in 0..n_steps {
+            self.monitor.check()?;
+            let momentum = if step > 0 && step + CALM_STEPS < n_steps { MOMENTUM } else { 0.0 };
+            self.update_cells(factors, &mut cells, &genes.ahead, momentum);
+            self.update_genes(factors, &mut genes, &cells.ahead, momentum, learns_priors && step + 1 == n_steps);
+            if !self.holds_genes {
+                let sums = factors.genes.group_sums(1, |_| (0, 1.0)).to_dense();
+                let inverses: Vec<f32> = sums.iter().map(|sum| sum.recip()).collect();
+                for panel in [&mut factors.genes, &mut genes.ahead, &mut genes.last] {
+                    panel.scale_columns(&inverses);
+                }
+                for panel in [&mut factors.cells, &mut cells.ahead, &mut cells.last] {
+                    panel.scale_columns(&sums);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn update_cells(&self, factors: &mut Factors, cells: &mut Lead, genes: &Panel, momentum: f32) {
+        let (k, data, prior) = (genes.width(), self.data, self.cell_shape);
+        let rates = factors.effects.cross(genes, |_| 1.0);
+        let rows = factors.cells.par_rows_mut().zip(cells.ahead.par_rows_mut()).zip(cells.last.par_rows_mut());
+        rows.enumerate().with_min_len(ROWS_PER_TASK).for_each_init(
+            || Panel::zeros(1, k),
+            |pull, (cell, ((mean, ahead), last))| {
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        let pull = pull.padded_mut();
+                        genes.ratio_sum(data.by_cell().row(cell), ahead, pull);
+                        let (rates, n) = (rates.row(data.batches.of(cell)), pull.len());
+                        let (rates, mean, ahead, last) = (&rates[..n], &mut mean[..n], &mut ahead[..n], &mut last[..n]);
+                        let with_prior = 1.0 + prior * k as f32 / data.depths[cell];
+                        for i in 0..n {
+                            let shape = prior + ahead[i] * pull[i];
+                            let scale = if rates[i] > 0.0 { 1.0 / (rates[i] * with_prior) } else { 0.0 };
+                            mean[i] = shape * scale;
+                            // The counts are shared out by the geometric mean, exp(digamma), which this is close to.
+                            let geometric = (shape + 0.5) * (1.0 + exp_m1(-1.0 / shape));
+                            lead(geometric * scale, momentum, &mut ahead[i], &mut last[i]);
+                        }
+                    },
+                );
+            },
+        );
+    }
+
+    fn update_genes(&self, factors: &mut Factors, genes: &mut Lead, cells: &Panel, momentum: f32, learns_priors: bool) {
+        let (k, data, batches) = (cells.width(), self.data, &self.data.batches);
+        let repeats = |cell: usize| self.repeats.map_or(1.0, |repeats| repeats[cell]);
+        let totals = factors.cells.group_sums(batches.count(), |cell| (batches.of(cell), repeats(cell)));
+        let has_effects = batches.have_effects();
+        let rows = factors.genes.par_rows_mut().zip(genes.ahead.par_rows_mut()).zip(genes.last.par_rows_mut());
+        let rows = rows.zip(factors.effects.par_rows_mut()).zip(&mut factors.priors);
+        let room = || (Vec::new(), Panel::zeros(2, k), Panel::zeros(2, batches.count()));
+        rows.enumerate().with_min_len(ROWS_PER_TASK / 4).for_each_init(
+            room,
+            |(repeated, by_pattern, by_batch), (gene, ((((mean, ahead), last), effects), prior))| {
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        let (columns, mut counts) = data.by_gene().row(gene);
+                        if let Some(repeats) = self.repeats {
+                            repeated.clear();
+                            repeated.extend(columns.iter().zip(counts).map(|(&cell, x)| x * repeats[cell as usize]));
+                            counts = repeated;
+                        }
+                        if !self.holds_genes {
+                            let (taken, exposure) = by_pattern.padded_mut().split_at_mut(mean.len());
+                            // Batch effects cancel here, as they multiply every pattern alike.
+                            cells.ratio_sum((columns, counts), ahead, taken);
+                            taken.iter_mut().zip(&*ahead).for_each(|(taken, weight)| *taken *= weight);
+                            exposure.fill(0.0);
+                            (0..batches.count()).for_each(|b| add_multiple(exposure, effects[b], totals.row(b)));
+                            if learns_priors {
+                                *prior = prior.learned(&taken[..k], &exposure[..k]);
+                            }
+                            for i in 0..k {
+                                mean[i] = (prior.shape + taken[i]) / (prior.rate() + exposure[i]);
+                            }
+                        }
+                        if has_effects {
+                            let (observed, expected) = by_batch.padded_mut().split_at_mut(effects.len());
+                            observed.fill(0.0);
+                            columns.iter().zip(counts).for_each(|(&cell, x)| observed[batches.of(cell as usize)] += x);
+                            (0..batches.count()).for_each(|b| expected[b] = dot(mean, totals.row(b)) as f32);
+                            let common = batches.learn(observed, expected, !self.holds_genes, effects);
+                            mean.iter_mut().for_each(|x| *x *= common);
+                        }
+                        for ((&mean, ahead), last) in mean.iter().zip(&mut *ahead).zip(&mut *last) {
+                            lead(mean, momentum, ahead, last);
+                        }
+                    },
+                );
+            },
+        );
+    }
+}

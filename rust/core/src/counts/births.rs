@@ -1,0 +1,172 @@
+//! Proposes new patterns: sets of genes that rise together, beyond the fit, in a set of cells.
+//!
+//! Power iteration on the residuals finds broad ones. Keeping only the top of each vector between its steps draws it
+//! towards rare ones, which hold too little of the variance to stand out otherwise.
+
+use rayon::prelude::*;
+
+use super::ascent::Factors;
+use super::observations::Observations;
+use super::residuals::{Axis, Residuals};
+use crate::Result;
+use crate::numeric::gram::{Listed, Sums};
+use crate::numeric::linalg::Eigen;
+use crate::numeric::panel::Panel;
+use crate::numeric::random::Stream;
+use crate::runtime::Monitor;
+
+const CANDIDATES: usize = 32;
+const FROM_SINGLE_CELLS: usize = 8;
+const PLAIN_STEPS: usize = 3;
+const SPARSE_STEPS: usize = 10;
+/// Residuals are cut off at this many SDs.
+const MAX_RESIDUAL: f32 = 8.0;
+/// A candidate keeps the cells and genes that score this many SDs above the rest.
+const THRESHOLD: f32 = 1.5;
+const LEVELLED_GENES: usize = 4;
+/// Candidates whose cells have a larger cosine are taken for one.
+const MAX_OVERLAP: f32 = 0.4;
+
+/// Adds up to `count` patterns.
+pub fn add_patterns(
+    data: &Observations,
+    factors: &mut Factors,
+    count: usize,
+    stream: &mut Stream,
+    monitor: &Monitor,
+) -> Result<()> {
+    let (cells, strengths) = candidates(data, factors, stream, monitor)?;
+    let mut order: Vec<usize> = (0..CANDIDATES).filter(|&j| strengths[j] > 0.0).collect();
+    order.sort_by(|&a, &b| strengths[b].total_cmp(&strengths[a]));
+    let (overlaps, mut chosen) = (cells.cross(&cells, |_| 1.0), Vec::new());
+    for j in order {
+        if chosen.len() < count && chosen.iter().all(|&i| overlaps.row(i)[j] < MAX_OVERLAP) {
+            chosen.push(j);
+        }
+    }
+    if !chosen.is_empty() {
+        let tops: Vec<f32> = chosen.iter().map(|&j| nth_largest(cells.column(j).collect(), 5).max(1e-6)).collect();
+        let uses =
+            Panel::from_fn(cells.n_rows(), chosen.len(), |cell, j| (cells.row(cell)[chosen[j]] / tops[j]).min(1.0));
+        append(data, factors, &uses);
+    }
+    Ok(())
+}
+
+/// Returns the cells of each candidate as a unit vector, and how far the candidate stands out.
+fn candidates(
+    data: &Observations,
+    factors: &Factors,
+    stream: &mut Stream,
+    monitor: &Monitor,
+) -> Result<(Panel, Vec<f32>)> {
+    let scales: Vec<f32> = Residuals::gene_variances(data, factors).iter().map(|x| x.sqrt().recip()).collect();
+    let [by_cell, by_gene] =
+        [Axis::Cells, Axis::Genes].map(|axis| Residuals::new(data, factors, axis, &scales, MAX_RESIDUAL));
+    // A cell that is noisy in all its genes is turned down, so that it does not pass for a programme.
+    let typical = nth_largest(by_cell.variances.clone(), by_cell.variances.len() / 2);
+    let cell_scales: Vec<f32> = by_cell.variances.iter().map(|x| (typical / x).min(1.0).sqrt()).collect();
+    let gene_scales: Vec<f32> = by_gene.variances.iter().map(|x| x.sqrt().recip()).collect();
+    let to_genes =
+        |cells: &Panel| rows_scaled(&by_gene.times(&rows_scaled(&centred(cells), &cell_scales)), &gene_scales);
+    let to_cells = |genes: &Panel| rows_scaled(&by_cell.times(&rows_scaled(genes, &gene_scales)), &cell_scales);
+
+    let mut cells = Panel::from_fn(data.depths.len(), CANDIDATES, |_, _| stream.normal());
+    for _ in 0..PLAIN_STEPS {
+        monitor.check()?;
+        cells = orthonormal(&to_cells(&to_genes(&cells)));
+    }
+    cells = cells.times(&Panel::from_fn(CANDIDATES, CANDIDATES, |_, _| stream.normal()));
+    let towards_tail: Vec<f32> =
+        (0..CANDIDATES).map(|j| cells.column(j).map(|x| x.powi(3)).sum::<f32>().signum()).collect();
+    cells.scale_columns(&towards_tail);
+    cells = top_of(&cells, 1.0, 1);
+    // Some candidates start from single cells that the fit explains worst, which finds the rarest types.
+    let mut worst: Vec<usize> = (0..data.depths.len()).collect();
+    worst.sort_by(|&a, &b| by_cell.variances[b].total_cmp(&by_cell.variances[a]));
+    let starts: Vec<usize> =
+        (0..FROM_SINGLE_CELLS).map(|_| worst[stream.below(worst.len().div_ceil(50) as u64) as usize]).collect();
+    cells = Panel::from_fn(worst.len(), CANDIDATES, |cell, j| {
+        starts.get(j).map_or(cells.row(cell)[j], |&start| f32::from(cell == start))
+    });
+
+    let mut strengths = Vec::new();
+    for _ in 0..SPARSE_STEPS {
+        monitor.check()?;
+        let genes = top_of(&to_genes(&cells), THRESHOLD, LEVELLED_GENES);
+        let scores = to_cells(&genes);
+        cells = top_of(&scores, THRESHOLD, 1);
+        // Noise alone gives a wide set of cells and genes a higher score than a narrow one.
+        let [cell_widths, gene_widths] = [&cells, &genes].map(|side| side.group_sums(1, |_| (0, 1.0)).to_dense());
+        let score = |j: usize| scores.column(j).zip(cells.column(j)).map(|(a, b)| a * b).sum::<f32>();
+        strengths = (0..CANDIDATES).map(|j| score(j) / (cell_widths[j] + gene_widths[j] + 1.0).sqrt()).collect();
+    }
+    Ok((cells, strengths))
+}
+
+/// Each new pattern starts as the average of the cells that use it, and takes up to a third of their counts.
+fn append(data: &Observations, factors: &mut Factors, uses: &Panel) {
+    const FOOTHOLD: f32 = 0.005;
+    const PRIOR_COUNTS: f32 = 50.0;
+    let (k, added, by_gene) = (factors.n_patterns(), uses.width(), data.by_gene());
+    let squares = Panel::from_fn(uses.n_rows(), added, |cell, j| uses.row(cell)[j].powi(2));
+    let mut profiles = Panel::from_fn(by_gene.n_rows(), added, |gene, _| PRIOR_COUNTS * factors.priors[gene].level);
+    profiles.par_rows_mut().enumerate().for_each(|(gene, out)| {
+        let ((rows, counts), effects) = (by_gene.row(gene), factors.effects.row(gene));
+        let p: Vec<f32> =
+            rows.iter().zip(counts).map(|(&cell, x)| x / effects[data.batches.of(cell as usize)]).collect();
+        squares.add_sums(Listed { rows, g: &p, p: &p }, &mut Sums::Vector(out));
+    });
+    let sums = profiles.group_sums(1, |_| (0, 1.0)).to_dense();
+    let Factors { cells, genes, .. } = factors;
+    *genes = Panel::from_fn(genes.n_rows(), k + added, |gene, j| {
+        if j < k { genes.row(gene)[j] } else { profiles.row(gene)[j - k] / sums[j - k] }
+    });
+    let kept: Vec<f32> = uses.rows().map(|uses| 1.0 / (1.0 + 0.5 * uses.iter().sum::<f32>())).collect();
+    *cells = Panel::from_fn(cells.n_rows(), k + added, |cell, j| {
+        let depth = data.depths[cell];
+        kept[cell] * (FOOTHOLD * depth + if j < k { cells.row(cell)[j] } else { 0.5 * depth * uses.row(cell)[j - k] })
+    });
+}
+
+/// How far each entry lies more than `threshold` robust SDs above its column's median, as unit columns. The largest
+/// `n_level` entries of a column are made equal, so that no one of them can carry it.
+fn top_of(panel: &Panel, threshold: f32, n_level: usize) -> Panel {
+    let every = panel.n_rows().div_ceil(500);
+    let bounds = |j: usize| {
+        let sample: Vec<f32> = panel.column(j).step_by(every).collect();
+        let median = nth_largest(sample.clone(), sample.len() / 2);
+        let deviation = nth_largest(sample.iter().map(|x| (x - median).abs()).collect(), sample.len() / 2);
+        let high = if n_level > 1 { nth_largest(panel.column(j).collect(), n_level) } else { f32::INFINITY };
+        (median + threshold * 1.48 * deviation, high)
+    };
+    let bounds: Vec<(f32, f32)> = (0..panel.width()).into_par_iter().map(bounds).collect();
+    let mut top =
+        Panel::from_fn(panel.n_rows(), panel.width(), |i, j| (panel.row(i)[j].min(bounds[j].1) - bounds[j].0).max(0.0));
+    let mut squares = vec![1e-20; top.width()];
+    top.rows().for_each(|row| squares.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x));
+    top.scale_columns(&squares.iter().map(|x| x.sqrt().recip()).collect::<Vec<f32>>());
+    top
+}
+
+/// Counted from 1, and held within the values that there are.
+pub fn nth_largest(mut values: Vec<f32>, n: usize) -> f32 {
+    let place = n.clamp(1, values.len()) - 1;
+    *values.select_nth_unstable_by(place, |a, b| b.total_cmp(a)).1
+}
+
+fn rows_scaled(panel: &Panel, scales: &[f32]) -> Panel {
+    Panel::from_fn(panel.n_rows(), panel.width(), |i, j| panel.row(i)[j] * scales[i])
+}
+
+fn centred(panel: &Panel) -> Panel {
+    let weight = 1.0 / panel.n_rows() as f32;
+    let means = panel.group_sums(1, |_| (0, weight)).to_dense();
+    Panel::from_fn(panel.n_rows(), panel.width(), |i, j| panel.row(i)[j] - means[j])
+}
+
+fn orthonormal(panel: &Panel) -> Panel {
+    let eigen = Eigen::new(&panel.cross(panel, |_| 1.0).widened());
+    let floor = 1e-6 * eigen.largest() + 1e-30;
+    panel.times(&Panel::from_dense(&eigen.map(|value| value.max(floor).sqrt().recip()), panel.width()))
+}

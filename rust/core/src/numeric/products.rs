@@ -1,0 +1,75 @@
+//! Products of whole panels. No result depends on the number of threads.
+
+use rayon::prelude::*;
+
+use super::panel::{Panel, add_multiple};
+use super::simd::vectorized;
+
+const ROWS_PER_TASK: usize = 512;
+
+impl Panel {
+    /// Each row with its padding.
+    pub fn par_rows_mut(&mut self) -> impl IndexedParallelIterator<Item = &mut [f32]> {
+        let stride = self.stride();
+        self.padded_mut().par_chunks_mut(stride)
+    }
+
+    /// `self` times a matrix that has a row for each of its columns.
+    pub fn times(&self, right: &Panel) -> Panel {
+        let mut product = Panel::zeros(self.n_rows(), right.width());
+        product.par_rows_mut().enumerate().with_min_len(ROWS_PER_TASK).for_each(|(row, out)| {
+            vectorized(
+                #[inline(always)]
+                || (0..self.width()).for_each(|k| add_multiple(out, self.row(row)[k], right.row(k))),
+            );
+        });
+        product
+    }
+
+    /// Σ weight(i) aᵢ bᵢᵀ, over the rows a of `self` and b of `other`.
+    pub fn cross(&self, other: &Panel, weight: impl Fn(usize) -> f32 + Sync) -> Panel {
+        let part = |task: usize| {
+            let mut sums = Panel::zeros(self.width(), other.width());
+            vectorized(
+                #[inline(always)]
+                || {
+                    for row in task * ROWS_PER_TASK..self.n_rows().min((task + 1) * ROWS_PER_TASK) {
+                        let weight = weight(row);
+                        for k in (0..self.width()).filter(|_| weight != 0.0) {
+                            add_multiple(sums.row_mut(k), weight * self.row(row)[k], other.row(row));
+                        }
+                    }
+                },
+            );
+            sums
+        };
+        let mut total = Panel::zeros(self.width(), other.width());
+        for part in (0..self.n_rows().div_ceil(ROWS_PER_TASK)).into_par_iter().map(part).collect::<Vec<_>>() {
+            add_multiple(total.padded_mut(), 1.0, part.padded());
+        }
+        total
+    }
+
+    /// The sum of the rows in each group. `place` gives a row's group and its weight.
+    pub fn group_sums(&self, n_groups: usize, place: impl Fn(usize) -> (usize, f32)) -> Panel {
+        let mut sums = Panel::zeros(n_groups, self.width());
+        for row in 0..self.n_rows() {
+            let (group, weight) = place(row);
+            add_multiple(sums.row_mut(group), weight, self.row(row));
+        }
+        sums
+    }
+
+    /// Multiplies each column by its factor.
+    pub fn scale_columns(&mut self, factors: &[f32]) {
+        let stride = self.stride();
+        for row in self.padded_mut().chunks_exact_mut(stride) {
+            row.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
+        }
+    }
+
+    /// The entries in double precision, row after row.
+    pub fn widened(&self) -> Vec<f64> {
+        self.rows().flatten().map(|&x| x.into()).collect()
+    }
+}
