@@ -22,7 +22,7 @@ def data():
 
 @pytest.fixture
 def fit(data):
-    return cg.factorize(data, 2, mask_var="highly_variable", key_added="programmes", **QUICK)
+    return cg.factorize(data, 2, mask_var="highly_variable", key_added="programmes", model="cogaps", **QUICK)
 
 
 def test_a_fit_comes_back_from_its_key_with_later_annotations(data, fit, tmp_path):
@@ -64,10 +64,10 @@ def test_imputed_counts_are_scaled_like_counts(data, tmp_path):
     imputed = cg.impute(data, key_added="imputed", seed=0)
     imputed.save(tmp_path / "imputed.h5ad")
     assert (imputed.matrix.data % 1).any()
-    assert cg.factorize(data, 2, layer="imputed", **QUICK).transform.kind == "counts"
-    assert cg.factorize(tmp_path / "imputed.h5ad", 2, **QUICK).transform.kind == "counts"
+    assert cg.factorize(data, 2, layer="imputed", model="cogaps", **QUICK).transform.kind == "counts"
+    assert cg.factorize(tmp_path / "imputed.h5ad", 2, model="cogaps", **QUICK).transform.kind == "counts"
     data.layers["imputed"] = imputed.matrix.log1p()
-    assert cg.factorize(data, 2, layer="imputed", **QUICK).transform.kind == "none"
+    assert cg.factorize(data, 2, layer="imputed", model="cogaps", **QUICK).transform.kind == "none"
     with pytest.raises(cg.InputError, match="to_anndata"):
         cg.factorize(imputed, 2)
 

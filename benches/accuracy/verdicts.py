@@ -21,9 +21,9 @@ def main(n_seeds: int) -> None:
     for seed in range(n_seeds):
         rank = 3 + seed % 3
         data = cg.simulate(250, 300, n_patterns=rank, seed=seed)
-        long = cg.factorize(data, rank, n_chains=2, seed=1000)
+        long = cg.factorize(data, rank, n_chains=2, model="cogaps", seed=1000)
         for length, tally in tallies.items():
-            fit = cg.factorize(data, rank, n_iterations=length, seed=seed)
+            fit = cg.factorize(data, rank, model="cogaps", n_iterations=length, seed=seed)
             is_good = similarities(long, fit).min() > 0.95 and abs(fit.gene_sd.mean() / long.gene_sd.mean() - 1) < 0.25
             tally[f"{'good' if is_good else 'bad'}, {'passed' if fit.diagnostics.converged else 'warned'}"] += 1
     for length, tally in tallies.items():

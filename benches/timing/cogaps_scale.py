@@ -15,11 +15,11 @@ from benches.measure import in_fresh_process, measured
 
 def measure(path: Path, k: int, n_iterations: int) -> str:
     warnings.simplefilter("ignore", cg.ConvergenceWarning)
-    cg.factorize(np.ones((2, 2)), 1, n_iterations=20)  # imports
+    cg.factorize(np.ones((2, 2)), 1, model="cogaps", n_iterations=20)  # imports
     matrix = cg.read(path).X
     budget_mb = (3 * 8 * matrix.nnz + 100 * k * sum(matrix.shape)) / 1e6
     with measured() as cost:
-        fit = cg.factorize(matrix, k, n_iterations=n_iterations, seed=0)
+        fit = cg.factorize(matrix, k, model="cogaps", n_iterations=n_iterations, seed=0)
     return (
         f"{matrix.shape[0]:,} cells x {matrix.shape[1]:,} genes, {matrix.nnz:,} values, K = {k}: {cost.seconds:.2f} s,"
         f" peak {cost.peak_mb:.0f} MB, added {cost.added_mb:.0f} MB of {budget_mb:.0f}."

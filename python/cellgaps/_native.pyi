@@ -4,6 +4,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.cogaps.counts.batches import Batches
+from cellgaps.cogaps.posterior import Floats
 from cellgaps.cogaps.settings import Settings
 from cellgaps.data.sparse import NativeCsr
 from cellgaps.sclrtc.problem import Problem
@@ -17,7 +19,7 @@ class Job:
 def available_threads() -> int: ...
 
 class Chain:
-    sweeps_done: int
+    units_done: int
     sweeps_per_turn: int
     is_finished: bool
     def __init__(
@@ -33,6 +35,34 @@ class Chain:
     def store(self) -> npt.NDArray[np.uint8]: ...
     def restore(self, stored: npt.NDArray[np.uint8]) -> None: ...
     def fit(self, job: Job) -> dict[str, Any]: ...
+
+MAX_BATCH_SPREADS: float
+
+class CountChain:
+    UNITS: int
+    units_done: int
+    is_finished: bool
+    def __init__(
+        self,
+        job: Job,
+        matrix: NativeCsr,
+        influence: Floats,
+        batches: Batches,
+        fixed_genes: Floats | None,
+        settings: Settings,
+        seed: int,
+    ) -> None: ...
+    def advance(self, job: Job, seconds: float) -> None: ...
+    def store(self) -> npt.NDArray[np.uint8]: ...
+    def restore(self, stored: npt.NDArray[np.uint8]) -> None: ...
+    def fit(self, job: Job) -> dict[str, Any]: ...
+
+def fit_genes(
+    job: Job, matrix: NativeCsr, cells: Floats, batches: Batches, fixed: Floats | None
+) -> tuple[Floats, Floats, Floats, Floats]: ...
+def weigh_cells(
+    job: Job, matrix: NativeCsr, influence: Floats, genes: Floats, effects: Floats, batches: Batches
+) -> tuple[Floats, Floats, npt.NDArray[np.float64]]: ...
 
 ABSENT: int
 

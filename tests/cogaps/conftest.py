@@ -9,11 +9,11 @@ import cellgaps as cg
 
 @pytest.fixture
 def quick():
-    """`factorize` with a short, seeded chain, whose convergence is not the point."""
+    """`factorize` with a short, seeded chain of the published model, whose convergence is not the point."""
 
     def run(data, n_patterns=3, **options):
         with warnings.catch_warnings(action="ignore", category=cg.ConvergenceWarning):
-            return cg.factorize(data, n_patterns, **{"n_iterations": 200, "seed": 0} | options)
+            return cg.factorize(data, n_patterns, **{"model": "cogaps", "n_iterations": 200, "seed": 0} | options)
 
     return run
 

@@ -12,7 +12,7 @@ FACTORS = ("gene_mean", "gene_sd", "cell_mean", "cell_sd")
 
 @pytest.fixture
 def fit(data):
-    return cg.factorize(data, n_patterns=2, n_iterations=20, seed=0, threads=1)
+    return cg.factorize(data, n_patterns=2, model="cogaps", n_iterations=20, seed=0, threads=1)
 
 
 def assert_same_fit(found, fit):

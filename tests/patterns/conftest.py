@@ -17,7 +17,7 @@ def counts():
 
 @pytest.fixture(scope="session")
 def fit(counts):
-    return cg.factorize(counts, 3, n_chains=2, seed=0)
+    return cg.factorize(counts, 3, model="cogaps", n_chains=2, seed=0)
 
 
 @pytest.fixture(scope="session")

@@ -72,16 +72,18 @@ def test_the_rule(errors, se, best, note):
 
 def test_a_seed_repeats_a_sweep_and_short_chains_are_warned_of(counts):
     with pytest.warns(cg.ConvergenceWarning, match="had not settled"):
-        first = cg.choose_n_patterns(counts, [3, 2], n_iterations=20, n_chains=1, threads=1)
+        first = cg.choose_n_patterns(counts, [3, 2], model="cogaps", n_iterations=20, n_chains=1, threads=1)
     with pytest.warns(cg.ConvergenceWarning, match="had not settled"):
-        again = cg.choose_n_patterns(counts, [2, 3], n_iterations=20, n_chains=1, threads=2, seed=first.seed)
+        again = cg.choose_n_patterns(
+            counts, [2, 3], model="cogaps", n_iterations=20, n_chains=1, threads=2, seed=first.seed
+        )
     assert_frame_equal(first.table, again.table, check_exact=True)
 
 
 def test_a_chain_that_still_falls_steeply_has_not_settled(counts):
     with pytest.warns(cg.ConvergenceWarning, match="had not settled"):
-        cg.choose_n_patterns(counts, [3], n_iterations=80, seed=0)
-    assert cg.choose_n_patterns(counts, [3], seed=0).table["settled"].item()
+        cg.choose_n_patterns(counts, [3], model="cogaps", n_iterations=80, seed=0)
+    assert cg.choose_n_patterns(counts, [3], model="cogaps", seed=0).table["settled"].item()
 
 
 @pytest.mark.parametrize("candidates", [5, [], [0, 1], [2.5], range(1, 10**12)])

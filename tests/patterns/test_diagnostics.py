@@ -34,7 +34,7 @@ def test_effective_samples_of_an_autoregression(memory):
 @pytest.mark.parametrize(("n_iterations", "cause"), [(2, "too short"), (20, "too short"), (60, "still falling")])
 def test_a_short_run_is_not_converged(counts, n_iterations, cause):
     with pytest.warns(cg.ConvergenceWarning, match=f"Not converged.*{cause}") as caught:
-        fit = cg.factorize(counts, 3, n_iterations=n_iterations, seed=0)
+        fit = cg.factorize(counts, 3, model="cogaps", n_iterations=n_iterations, seed=0)
     assert fit.diagnostics.converged is False
     assert "not converged" in repr(fit)
     assert caught[0].filename == __file__
@@ -44,7 +44,7 @@ def test_a_long_run_is_converged(fit, counts):
     found = fit.diagnostics
     assert found.converged
     assert found.verdict.startswith("Converged")
-    traces = [cg.factorize(counts, 3, seed=seed).trace for seed in (0, 1)]
+    traces = [cg.factorize(counts, 3, model="cogaps", seed=seed).trace for seed in (0, 1)]
     sampled = np.array([trace.filter(trace["iteration"] > 5000)["chi_square"] for trace in traces])
     kept = sampled[found.chains["kept"].arg_max()]
     assert (found.r_hat, found.effective_samples) == (split_r_hat(kept), effective_samples(kept))
@@ -105,17 +105,17 @@ def test_surplus_patterns_are_reported_as_empty():
     random = np.random.default_rng(0)
     rank_one = np.outer(random.uniform(1, 2, 30), random.uniform(1, 2, 40))
     with pytest.warns(cg.ConvergenceWarning, match="Empty patterns"):
-        fit = cg.factorize(rank_one, 3, n_iterations=20_000, seed=0)
+        fit = cg.factorize(rank_one, 3, model="cogaps", n_iterations=20_000, seed=0)
     assert not fit.patterns["empty"][0]
     assert fit.patterns["empty"][-1]
 
 
 @FILTERED
 def test_the_best_chain_is_kept_whole(counts):
-    fit = cg.factorize(counts, 6, n_iterations=200, n_chains=3, seed=5)
+    fit = cg.factorize(counts, 6, model="cogaps", n_iterations=200, n_chains=3, seed=5)
     chains = fit.diagnostics.chains
     kept = chains.filter("kept").row(0, named=True)
-    alone = cg.factorize(counts, 6, n_iterations=200, seed=kept["seed"])
+    alone = cg.factorize(counts, 6, model="cogaps", n_iterations=200, seed=kept["seed"])
     assert (fit.seed, chains["seed"].to_list()) == (5, [5, 6, 7])
     assert kept["chi_square"] == chains["chi_square"].min() == fit.chi_square
     assert not chains["same_mode"].all()
@@ -141,13 +141,17 @@ def test_patterns_come_heaviest_first_in_every_field(counts, seed):
 
 def test_a_fixed_factor_keeps_its_order(fit, counts):
     lightest_first = fit.gene_mean[:, ::-1]
-    np.testing.assert_allclose(cg.factorize(counts, fixed_genes=lightest_first, seed=0).gene_mean, lightest_first)
+    np.testing.assert_allclose(
+        cg.factorize(counts, fixed_genes=lightest_first, model="cogaps", seed=0).gene_mean, lightest_first
+    )
 
 
 @FILTERED
 @pytest.mark.parametrize("n_chains", [1, 2])
 def test_diagnostics_and_names_are_saved(counts, tmp_path, n_chains):
-    fit = cg.factorize(counts, 2, n_iterations=30, n_chains=n_chains, seed=0).rename({"pattern_2": "T/NK"})
+    fit = cg.factorize(counts, 2, model="cogaps", n_iterations=30, n_chains=n_chains, seed=0).rename(
+        {"pattern_2": "T/NK"}
+    )
     fit.save(tmp_path / "fit.h5ad")
     loaded = cg.load(tmp_path / "fit.h5ad")
     assert loaded.pattern_names == ["pattern_1", "T/NK"]

@@ -50,7 +50,7 @@ def test_arrays_are_matched_by_position(fit, counts):
 
 
 def test_a_masked_array_keeps_its_places(counts):
-    fit = cg.factorize(counts.X, 3, mask_var=np.arange(200) % 10 > 0, seed=0)
+    fit = cg.factorize(counts.X, 3, mask_var=np.arange(200) % 10 > 0, model="cogaps", seed=0)
     np.testing.assert_allclose(fit.project(counts.X[:20], seed=0).cell_mean, fit.cell_mean[:20], atol=0.03)
     assert np.square(fit.residuals(counts.X)).sum() == pytest.approx(fit.chi_square, rel=1e-4)
 
@@ -67,7 +67,7 @@ def test_other_genes_are_refused_and_logarithms_are_undone(fit, counts):
 
 
 def test_weights_for_the_genes_that_were_left_out(counts):
-    some = cg.factorize(counts[:140], 3, mask_var=np.arange(200) % 2 == 0, seed=0)
+    some = cg.factorize(counts[:140], 3, mask_var=np.arange(200) % 2 == 0, model="cogaps", seed=0)
     every = some.project_genes(counts[::-1], seed=0)
     assert every.gene_names.equals(counts.var_names)
     assert every.cell_names.equals(some.cell_names)

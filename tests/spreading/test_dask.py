@@ -20,7 +20,7 @@ from cellgaps.sclrtc.rows import RowBuffer
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
-QUICK = {"n_iterations": 200, "seed": 3}
+QUICK = {"model": "cogaps", "n_iterations": 200, "seed": 3}
 
 
 def wait_until(condition):
@@ -70,7 +70,7 @@ def test_ctrl_c_leaves_the_workers_idle(client, counts, monkeypatch):
 
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
-        cg.factorize(counts, 3, n_chains=6, n_iterations=10**7, executor=client)
+        cg.factorize(counts, 3, n_chains=6, model="cogaps", n_iterations=10**7, executor=client)
     wait_until(lambda: not busy_workers(client))
 
 

@@ -14,7 +14,7 @@ from cellgaps.running import tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
-QUICK = {"n_iterations": 200, "seed": 3, "threads": 1}
+QUICK = {"model": "cogaps", "n_iterations": 200, "seed": 3, "threads": 1}
 
 
 class Recording(Executor):

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from cellgaps import _native
 from cellgaps.cogaps.posterior import Posterior
-from cellgaps.cogaps.problem import Arrays, Problem
+from cellgaps.cogaps.problem import Arrays, NativeChain, Problem
 from cellgaps.cogaps.settings import Settings
 from cellgaps.memory import require_memory
 from cellgaps.progress import Advance
@@ -48,7 +48,7 @@ class Runner:
         self.seed = execution.seed
         self.prefix = ""  # This sets the names of a second round of chains apart from those of the first.
         self._kept: dict[str, Arrays] = {}  # Each chain has its "state" while it runs, and then its result.
-        self._running: tuple[str, _native.Chain] | None = None
+        self._running: tuple[str, NativeChain] | None = None
         for key, array in self._checkpoint.state.items():
             name, _, field = key.partition(".")
             self._kept.setdefault(name, {})[field] = array
@@ -56,8 +56,8 @@ class Runner:
             n_finished = sum("state" not in arrays for arrays in self._kept.values())
             log.info("resuming from %s, with %d finished chains", self._checkpoint.path, n_finished)
 
-    def run(self, chains: Iterable[Chain], label: str, n_iterations: int, size: int, summary: _Summary[T]) -> list[T]:
-        """The `summary` of every `size` chains' results, in order. `n_iterations` is the sum over all, for the bar."""
+    def run(self, chains: Iterable[Chain], label: str, n_units: int, size: int, summary: _Summary[T]) -> list[T]:
+        """The `summary` of every `size` chains' results, in order. `n_units` is the sum over all, for the bar."""
         chains = (chain._replace(name=self.prefix + chain.name) for chain in chains)
         latest, summaries = list[Posterior](), []
 
@@ -67,7 +67,7 @@ class Runner:
                 summaries.append(summary(latest.copy()))
                 latest.clear()
 
-        bar = self._execution.bar(label, 2 * n_iterations, "sweep")
+        bar = self._execution.bar(label, n_units, "step")
         with bar as advance, self._checkpoint.saved_on_exit(self._state):
             if workers := self._execution.workers:
                 workers.run(self._tasks(workers, chains, advance), receive)
@@ -80,7 +80,7 @@ class Runner:
         job = self._execution.job(advance)
         running = _start(chain.problem, chain.settings, chain.seed, self._kept.get(chain.name, {}), job)
         self._running = chain.name, running
-        advance(running.sweeps_done)
+        advance(running.units_done)
         while not running.is_finished:
             running.advance(job, INTERVAL_SECONDS / 10)
             self._checkpoint.save_if_due(self._state)
@@ -103,9 +103,9 @@ class Runner:
         while not arrays or "state" in arrays:
             shortest = MIN_LEG_SECONDS * (_LONGER_IF_CROWDED if workers.is_crowded else 1)
             leg = partial(_run_leg, chain.settings, chain.seed, arrays, max(seconds, shortest))
-            sweeps_done, arrays = yield Call(leg, shared_problem)
-            advance(sweeps_done - counted)
-            counted = sweeps_done
+            units_done, arrays = yield Call(leg, shared_problem)
+            advance(units_done - counted)
+            counted = units_done
             self._keep(chain.name, arrays)
             self._checkpoint.save_if_due(self._state)
         return chain.problem.posterior(arrays, chain.seed)
@@ -116,7 +116,7 @@ class Runner:
     def _recall(self, chain: Chain, advance: Advance) -> Posterior | None:
         if not self._is_finished(chain):
             return None
-        advance(2 * chain.settings.n_iterations)
+        advance(chain.settings.n_units)
         return chain.problem.posterior(self._kept[chain.name], chain.seed)
 
     def _keep(self, name: str, arrays: Arrays) -> None:
@@ -131,11 +131,11 @@ class Runner:
 
 
 def require_room_for_results(problem: Problem, settings: Settings, n_chains: int) -> None:
-    n_bytes = sum(problem.matrix.shape) * settings.n_patterns * n_chains * (20 + 4 * sum(settings.snapshots))
+    n_bytes = sum(problem.matrix.shape) * settings.n_patterns * n_chains * (20 + 4 * settings.n_snapshots)
     require_memory(n_bytes, f"keeping {n_chains:,} chains of {settings.n_patterns} patterns")
 
 
-def _start(problem: Problem, settings: Settings, seed: int, state: Arrays, job: _native.Job) -> _native.Chain:
+def _start(problem: Problem, settings: Settings, seed: int, state: Arrays, job: _native.Job) -> NativeChain:
     require_memory(problem.bytes_to_run(settings), f"factorizing with {settings.n_patterns} patterns")
     chain = problem.start(settings, seed, job)
     if state:
@@ -146,4 +146,4 @@ def _start(problem: Problem, settings: Settings, seed: int, state: Arrays, job: 
 def _run_leg(settings: Settings, seed: int, state: Arrays, seconds: float, problem: Problem, job: _native.Job) -> _Leg:
     chain = _start(problem, settings, seed, state, job)
     chain.advance(job, seconds)
-    return chain.sweeps_done, problem.finish(chain, job) if chain.is_finished else {"state": chain.store()}
+    return chain.units_done, problem.finish(chain, job) if chain.is_finished else {"state": chain.store()}

@@ -24,7 +24,7 @@ class Snapshot(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Posterior:
     model: str
-    """The name of the noise model. "cogaps" is the published one."""
+    """The name of the noise model. "cogaps" is the published one, and "counts" suits counts."""
     gene_mean: Floats
     """Genes x patterns: the paper's A."""
     gene_sd: Floats
@@ -43,3 +43,23 @@ class Posterior:
     mean_queue_length: dict[str, float] = field(default_factory=dict)
     """The mean length of the queues of the "genes" and the "cells", if the queue sampler drew them."""
     sweeps_per_turn: int = 1
+
+    # Only the count model has the rest.
+    settled: bool | None = None
+    """Whether the cells' weights had stopped moving when the fit ended."""
+    margins: Floats | None = None
+    """What the fit would lose with each pattern, over what it lost with the best pattern that the search dropped."""
+    cell_sizes: Floats | None = None
+    """A cell's expected counts are its size, times its batch's effects, times `cell_mean @ gene_mean.T`."""
+    gene_influence: Floats | None = None
+    """The power to which each gene's likelihood was raised. It is zero for all but the variable genes."""
+    gene_dispersion: Floats | None = None
+    """The variance of each gene's residuals over its mean, which is 1 for Poisson counts."""
+    batch_effects: Floats | None = None
+    """Genes x batches: the factor by which a batch multiplies a gene's expression."""
+    batch_codes: npt.NDArray[np.uint32] | None = None
+    """The column of `batch_effects` that each cell has."""
+    batch_names: tuple[str, ...] = ()
+    """The names of those columns. Without a `batch_key` there are none, and all cells are in one batch."""
+    refit_maps: Floats | None = None
+    """For each refit of resampled cells, the matrix that turns the gene weights into its own. They are not saved."""

@@ -2,30 +2,72 @@
 
 import logging
 import zlib
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.cogaps.counts.setup import count_problem
 from cellgaps.cogaps.models.normal import NormalProblem, read_uncertainty
-from cellgaps.cogaps.problem import Problem
-from cellgaps.cogaps.settings import ModelOptions
+from cellgaps.cogaps.problem import FixedFactor, Problem
+from cellgaps.cogaps.settings import FitOptions, ModelOptions
 from cellgaps.cogaps.transform import Transform, choose_transform
 from cellgaps.data.expression import Expression
+from cellgaps.errors import InputError
 from cellgaps.io.side.labels import gene_mask
 from cellgaps.running.checkpoint import fingerprint
+from cellgaps.running.execution import Execution
 
 log = logging.getLogger("cellgaps")
 
 
-def prepare(expression: Expression, options: ModelOptions) -> tuple[Problem, Transform, npt.NDArray[np.bool_]]:
-    """Returns the problem, the transform that gave its values, and a mask of the genes that it has."""
+class Prepared(NamedTuple):
+    problem: Problem
+    transform: Transform
+    """What gave the problem its values."""
+    chosen: npt.NDArray[np.bool_]
+    """A mask of the genes that the problem has."""
+    fixed: FixedFactor | None
+
+
+def prepare(expression: Expression, options: ModelOptions, execution: Execution) -> Prepared:
     chosen = gene_mask(options.mask_var, expression.annotations.var, "mask_var")
+    fixed = None
+    if isinstance(options, FitOptions) and options.fixed_genes is not None:
+        fixed = FixedFactor.read(options.fixed_genes, expression.gene_names[chosen], "gene")
+    elif isinstance(options, FitOptions) and options.fixed_cells is not None:
+        fixed = FixedFactor.read(options.fixed_cells, expression.cell_names, "cell")
+    held = {fixed.option: fixed.values} if fixed else {}
+
+    if _model(expression, options, fixed, execution) == "counts":
+        log.info("factorizing with the count model")
+        picks = options.mask_var is None
+        counts = count_problem(expression, chosen, options.batch_key, held, options.earlier, picks, execution)
+        return Prepared(counts, Transform.to_counts(expression.scale), chosen, fixed)
     transform = choose_transform(options.transform, expression, has_uncertainty=options.uncertainty is not None)
-    log.info("factorizing %s", transform)
+    log.info("factorizing %s with the published model", transform)
     matrix = transform.apply(expression.matrix)
     origin = f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {transform!r}"
     problem = NormalProblem(matrix if chosen.all() else matrix[:, chosen], origin=origin)
     del matrix
     if options.uncertainty is not None:
         problem = problem.with_uncertainty(read_uncertainty(options.uncertainty, expression)[:, chosen])
-    return problem, transform, chosen
+    return Prepared(replace(problem, **held), transform, chosen, fixed)
+
+
+def _model(expression: Expression, options: ModelOptions, fixed: FixedFactor | None, execution: Execution) -> str:
+    """Settles "auto". The options have already done so if one of them belongs to the published model."""
+    if options.model != "auto":
+        return options.model
+    if stored := execution.stored():
+        reason = None if "n_refits" in stored.options else "the checkpoint was made with the published model"
+    elif fixed and not fixed.is_of_count_model:
+        reason = f"{fixed.option} is not scaled as the count model's weights are"
+    else:
+        reason = (
+            None if expression.scale.holds_counts else f"the values are {expression.scale}, with no counts behind them"
+        )
+    if reason and options.batch_key is not None:
+        raise InputError(f"batch_key needs the count model, but {reason}. Give counts, or insist with model='counts'.")
+    return "cogaps" if reason else "counts"

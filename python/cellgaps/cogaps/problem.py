@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from cellgaps.io.side.numbers import number_table
 from cellgaps.running.checkpoint import fingerprint
 
 Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
+NativeChain: TypeAlias = "_native.Chain | _native.CountChain"
 
 MAX_VALUE = 1e12
 """Up to this, squares stay far inside single precision."""
@@ -41,6 +42,7 @@ class Problem(ABC):
     misfit_name: ClassVar[str]
     """What users know the model's misfit as, in the trace, in tables and in files."""
     trace_columns: ClassVar[tuple[str, ...]]
+    settings_kind: ClassVar[type[Settings]]
 
     matrix: Matrix
     """Cells x genes."""
@@ -65,19 +67,23 @@ class Problem(ABC):
             name: fingerprint(factor) for name, factor in fixed.items() if factor is not None
         }
 
-    @abstractmethod
     def part(self, take: Callable[[np.ndarray], Matrix]) -> Self:
         """The problem of a subset. `take` lays out a value for each stored entry, and returns the subset's."""
+        return replace(self, matrix=take(self.matrix.data))
+
+    def completed(self, fit: Posterior) -> Posterior:
+        """The kept chain's posterior for all the data, where the chains saw only a part."""
+        return fit
 
     @abstractmethod
     def bytes_to_run(self, settings: Settings) -> int: ...
 
     @abstractmethod
-    def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
+    def start(self, settings: Settings, seed: int, job: _native.Job) -> NativeChain:
         """A new chain in the Rust core. Every model's has the same methods."""
 
     @abstractmethod
-    def finish(self, chain: _native.Chain, job: _native.Job) -> Arrays:
+    def finish(self, chain: Any, job: _native.Job) -> Arrays:
         """A finished chain's result. Plain arrays suit a checkpoint, and a forked worker, in which Polars may hang."""
 
     @abstractmethod
@@ -87,22 +93,39 @@ class Problem(ABC):
     @abstractmethod
     def hold_out(self, seed: int) -> HeldOut: ...
 
+    @classmethod
+    def fitted(cls, fit: Posterior, genes: np.ndarray) -> np.ndarray:
+        """What the fit expects of the genes in these rows, as a dense cells x genes array."""
+        return np.asarray(fit.cell_mean @ fit.gene_mean[genes].T)
+
+    @classmethod
     @abstractmethod
-    def residuals(self, fit: Posterior, genes: np.ndarray) -> np.ndarray:
-        """(data - fit) / SD for the genes at these columns, as a dense cells x genes array."""
+    def residuals(cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | None" = None) -> np.ndarray:
+        """(values - fitted) / SD for those genes. `sigma` has any SDs that the user stated."""
 
 
-def read_fixed(source: Any, names: Names, what: str, kind: str) -> tuple[Floats, list[str] | None]:
-    """A factor with a row for each of the genes or cells in `names`, and its patterns' names if it has any."""
-    table = number_table(source, what)
-    values = table.to_numpy()[positions(table.index, len(table), names, what, kind)]
-    bad = np.argwhere(~((values >= 0) & (values <= MAX_VALUE)))
-    if bad.size:
-        row, column = bad[0]
-        raise InputError(
-            f"{what} has {values[row, column]:g} for {kind} {names[int(row)]!r}, pattern {table.columns[column]!r}."
-            f" Weights must lie between 0 and {MAX_VALUE:g}."
-        )
-    if not values.any():
-        raise InputError(f"{what} is zero for every {kind} of the data")
-    return values.astype(np.float32, order="C"), list(map(str, table.columns)) if are_real(table.columns) else None
+class FixedFactor(NamedTuple):
+    option: str
+    values: Floats
+    pattern_names: list[str] | None
+    is_of_count_model: bool
+    """Whether the table is scaled as that model's are: each pattern's genes have one sum, or each cell's sum is 1."""
+
+    @classmethod
+    def read(cls, source: Any, names: Names, kind: str) -> Self:
+        """Takes a row for each of `names`, which are of a "gene" or a "cell"."""
+        table = number_table(source, what := f"fixed_{kind}s")
+        values = table.to_numpy()[positions(table.index, len(table), names, what, kind)]
+        bad = np.argwhere(~((values >= 0) & (values <= MAX_VALUE)))
+        if bad.size:
+            row, column = bad[0]
+            raise InputError(
+                f"{what} has {values[row, column]:g} for {kind} {names[int(row)]!r}, pattern"
+                f" {table.columns[column]!r}. Weights must lie between 0 and {MAX_VALUE:g}."
+            )
+        if not values.any():
+            raise InputError(f"{what} is zero for every {kind} of the data")
+        sums = np.nansum(table.to_numpy(np.float64), axis=int(kind == "cell"))
+        is_scaled = len(sums) > 1 and np.allclose(sums, 1 if kind == "cell" else sums.mean(), rtol=1e-3, atol=0)
+        pattern_names = list(map(str, table.columns)) if are_real(table.columns) else None
+        return cls(what, values.astype(np.float32, order="C"), pattern_names, bool(is_scaled))

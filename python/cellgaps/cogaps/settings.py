@@ -1,22 +1,37 @@
 """The options of `factorize` and `choose_n_patterns`. The commands read them, so this module loads nothing heavy."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, fields
 from typing import Any, Literal, TypeAlias, get_args
 
+from cellgaps import _native
 from cellgaps.errors import InputError
 from cellgaps.options import CHECKED_LATER, Kind, Options, choice, number, option, whole, whole_number
 
 MAX_PATTERNS = 1000
 MAX_SUBSETS = 1000
 USUAL_ITERATIONS, MOST_ITERATIONS = 5000, 20_000
+ALPHA, MAX_MASS = 0.01, 100.0
+N_REFITS = 8
 
 Axis: TypeAlias = Literal["genes", "cells"]
+Model: TypeAlias = Literal["auto", "counts", "cogaps"]
 Sampler: TypeAlias = Literal["blocks", "queue"]
 SnapshotPhase: TypeAlias = Literal["sampling", "equilibration", "both"]
 TransformName: TypeAlias = Literal["auto", "counts", "log1p", "none"]
 PerSide: TypeAlias = float | tuple[float, float]
 
+_PUBLISHED_ONLY = (
+    "transform",
+    "uncertainty",
+    "sampler",
+    "alpha",
+    "max_mass",
+    "sweeps_per_turn",
+    "n_snapshots",
+    "n_subsets",
+    "subsets",
+)
 _ITERATIONS = whole(2, 10**9)
 _CHAINS = whole(1, 1000)
 _FILE = Kind(flag={"metavar": "FILE"})
@@ -25,15 +40,45 @@ _LABELS = Kind(flag={"metavar": "LABELS"})
 
 @dataclass(frozen=True)
 class Settings:
-    """What one chain does. Pairs are (genes, cells), except `snapshots`, which is (equilibration, sampling)."""
+    """What one chain does."""
 
     n_patterns: int
     n_iterations: int
+
+    @property
+    def n_units(self) -> int:
+        """What its progress is counted up to."""
+        return 2 * self.n_iterations
+
+    @property
+    def n_snapshots(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class NormalSettings(Settings):
+    """Pairs are (genes, cells), except `snapshots`, which is (equilibration, sampling)."""
+
     sampler: Sampler
     alpha: tuple[float, float]
     max_mass: tuple[float, float]
     snapshots: tuple[int, int]
     sweeps_per_turn: int | None = None
+
+    @property
+    def n_snapshots(self) -> int:
+        return sum(self.snapshots)
+
+
+@dataclass(frozen=True)
+class CountSettings(Settings):
+    """`n_iterations` is the most steps that settling may take, and `n_refits` counts the refits of resampled cells."""
+
+    n_refits: int
+
+    @property
+    def n_units(self) -> int:
+        return _native.CountChain.UNITS
 
 
 def _pair(value: PerSide) -> Any:
@@ -71,6 +116,19 @@ def _candidates() -> Kind:
 class ModelOptions(Options):
     """What is fitted, and how. A fit and the sweep for its number of patterns share these."""
 
+    model: Model = option(
+        "auto",
+        choice(Model),
+        '"counts" suits counts, and "cogaps" is the published model. "auto" takes "counts" where the data are counts or'
+        ' can be turned back into them. It takes "cogaps" for other data, for a checkpoint of that model, and with an'
+        f" option that only it has: {', '.join(_PUBLISHED_ONLY)}.",
+    )
+    batch_key: Any = option(
+        None,
+        _LABELS,
+        "The batch of each cell: a column of obs, FILE:COLUMN, or a label for each. The count model keeps each batch's"
+        " effect on each gene apart from the patterns.",
+    )
     transform: Any = option(
         "auto",
         Kind(flag={"choices": get_args(TransformName)}),
@@ -80,34 +138,70 @@ class ModelOptions(Options):
     mask_var: Any = option(
         None,
         Kind(flag={"metavar": "GENES"}),
-        "Fit only these genes: a boolean column of var, a mask, names, or a file. Library sizes count all genes.",
+        "Fit only these genes: a boolean column of var, a mask, names, or a file."
+        " Without it, the count model learns from variable genes of its own choice, and reports every gene.",
     )
     uncertainty: Any = option(
         None,
         _FILE,
-        "The SD of each (transformed) value, as a matrix or a file. Infinity ignores an entry. The default, which also"
-        " holds where a SciPy sparse matrix stores nothing, is max(0.1 x value, 0.1).",
+        "The SD of each (transformed) value, as one number, a matrix or a file. Infinity ignores an entry. The default,"
+        " which also holds where a SciPy sparse matrix stores nothing, is max(0.1 x value, 0.1).",
     )
-    sampler: Sampler = option(
-        "blocks", choice(Sampler), '"blocks" is much the faster, and "queue" is the paper\'s. Both find one posterior.'
+    sampler: Sampler | None = option(
+        None,
+        choice(Sampler),
+        '"blocks", the default, is much the faster. "queue" is the paper\'s. Both find one posterior.',
     )
-    alpha: PerSide = option(
-        0.01,
+    alpha: PerSide | None = option(
+        None,
         _per_side(1e-6, 10),
-        "The prior's atoms for each weight; lower is sparser. Give one number, or a pair for genes and cells.",
+        f"The prior's atoms a weight ({ALPHA}); lower is sparser. Give a number, or a pair for genes and cells.",
     )
-    max_mass: PerSide = option(
-        100.0, _per_side(1e-3, 1e9), "The cap on a drawn mass, as a multiple of the prior's mean. It may be a pair too."
+    max_mass: PerSide | None = option(
+        None,
+        _per_side(1e-3, 1e9),
+        f"The cap on a drawn mass, as a multiple of the prior's mean ({MAX_MASS:g}), or a pair.",
     )
     sweeps_per_turn: int | None = option(
         None, whole(1, 1000), "Sweeps of one factor before the other is updated. By default it suits the data's shape."
     )
+    earlier: Any = None
+    """For a projection by the count model: the fit, and the row in it of each chosen gene."""
 
-    def _settings(self, n_patterns: object, n_iterations: int, snapshots: tuple[int, int] = (0, 0)) -> Settings:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_of_counts = getattr(self.transform, "kind", None) == "to_counts"
+        given = [each.name for each in fields(self) if each.name in _PUBLISHED_ONLY and self._is_given(each)]
+        if published := next((name for name in given if not (name == "transform" and is_of_counts)), None):
+            if self.model == "counts" or is_of_counts:
+                raise InputError(f"{published} belongs to the published model: leave it out, or use model='cogaps'")
+            object.__setattr__(self, "model", "cogaps")
+        elif is_of_counts:
+            if self.model == "cogaps":
+                raise InputError("this transform is that of a count model, so it cannot be used with model='cogaps'")
+            object.__setattr__(self, "model", "counts")
+        if self.model == "cogaps" and self.batch_key is not None:
+            cause = f"{published} belongs to the published model" if published else "model is 'cogaps'"
+            raise InputError(f"batch_key needs the count model, but {cause}")
+
+    def _is_given(self, declared: Field[Any]) -> bool:
+        value = getattr(self, declared.name)
+        return value is not None and not (isinstance(value, str | int) and value == declared.default)
+
+    def _settings(
+        self, n_patterns: object, model: str, n_iterations: int, n_refits: int, snapshots: tuple[int, int] = (0, 0)
+    ) -> Settings:
+        count = whole_number("n_patterns", n_patterns, 1, MAX_PATTERNS)
+        if model == "counts":
+            return CountSettings(count, n_iterations, n_refits)
         if self.sweeps_per_turn is not None:  # An SD needs two samples.
             whole_number("sweeps_per_turn", self.sweeps_per_turn, 1, n_iterations // 2)
-        count, priors = whole_number("n_patterns", n_patterns, 1, MAX_PATTERNS), map(_pair, (self.alpha, self.max_mass))
-        return Settings(count, n_iterations, self.sampler, next(priors), next(priors), snapshots, self.sweeps_per_turn)
+        alpha, max_mass, sampler = (
+            _pair(self.alpha or ALPHA),
+            _pair(self.max_mass or MAX_MASS),
+            self.sampler or "blocks",
+        )
+        return NormalSettings(count, n_iterations, sampler, alpha, max_mass, snapshots, self.sweeps_per_turn)
 
 
 @dataclass(frozen=True)
@@ -118,8 +212,12 @@ class SweepOptions(ModelOptions):
     n_iterations: int = option(1000, _ITERATIONS, "Sweeps in each of a chain's two phases.", flags=())
     n_chains: int = option(2, _CHAINS, "The chains for each candidate.", flags=())
 
-    def settings(self, n_patterns: int) -> Settings:
-        return self._settings(n_patterns, self.n_iterations)
+    def declared(self) -> dict[str, Any]:
+        """These options as the arguments of `choose_n_patterns`."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata}
+
+    def settings(self, n_patterns: int, model: str) -> Settings:
+        return self._settings(n_patterns, model, self.n_iterations, n_refits=0)
 
 
 @dataclass(frozen=True)
@@ -128,7 +226,8 @@ class FitOptions(ModelOptions):
         None,
         _ITERATIONS,
         f"Sweeps in each of the two phases, equilibration and sampling. By default {USUAL_ITERATIONS:,}, and a fit that"
-        f" has not converged by then is run again with {MOST_ITERATIONS:,}.",
+        f" has not converged by then is run again with {MOST_ITERATIONS:,}. The count model stops by itself, and"
+        " this only limits its steps.",
         flags=("-n", "--n-iterations"),
     )
     n_chains: int = option(
@@ -179,10 +278,10 @@ class FitOptions(ModelOptions):
     def has_subsets(self) -> bool:
         return self.n_subsets is not None or self.subsets is not None
 
-    def settings(self, n_patterns: object) -> Settings:
+    def settings(self, n_patterns: object, model: str) -> Settings:
         count, phase = self.n_snapshots, self.snapshot_phase
         snapshots = count * (phase != "sampling"), count * (phase != "equilibration")
-        return self._settings(n_patterns, self.n_iterations or self.usual_iterations, snapshots)
+        return self._settings(n_patterns, model, self.n_iterations or self.usual_iterations, N_REFITS, snapshots)
 
     def sweep(self, n_patterns: object, **asked: Any) -> SweepOptions | None:
         """The sweep that n_patterns="auto" asks for. This refuses now what the fit would refuse only after it."""
@@ -193,5 +292,5 @@ class FitOptions(ModelOptions):
             return None
         if self.fixed_genes is not None or self.fixed_cells is not None or self.has_subsets:
             raise InputError('"auto" fits the whole matrix freely, so it cannot be used with subsets or a fixed factor')
-        self.settings(1)
+        self.settings(1, self.model)
         return SweepOptions(**ModelOptions.among(vars(self)), **asked)

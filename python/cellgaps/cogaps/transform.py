@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
 
@@ -19,9 +19,12 @@ _USUAL_TOTAL = 1e4
 
 @dataclass(frozen=True)
 class Transform:
-    """`counts` scales each cell to a total of `library_size` and takes log1p; `log1p` only takes log1p."""
+    """`counts` scales each cell to a total of `library_size` and takes log1p; `log1p` only takes log1p.
 
-    kind: Literal["counts", "log1p", "none"]
+    `to_counts` is the count model's: it takes counts as they are, and undoes any logarithm or scaling of them.
+    """
+
+    kind: Literal["counts", "log1p", "none", "to_counts"]
     library_size: float | None = None
     input_scale: Scale | None = field(default=None, repr=False, compare=False)
     """What the fitted values were before the transform, so that new cells can be brought to it."""
@@ -30,14 +33,21 @@ class Transform:
         if isinstance(stored := vars(self)["input_scale"], dict):  # as a file holds it
             object.__setattr__(self, "input_scale", Scale(**stored))
 
+    @classmethod
+    def to_counts(cls, scale: Scale) -> Self:
+        return cls("to_counts", None, scale)
+
     def __str__(self) -> str:
+        if self.kind == "to_counts":
+            scale = self.input_scale
+            return "the counts" if not scale or scale.holds_counts else "the values on a linear scale"
         if self.kind == "counts":
             return f"log1p of counts scaled to {self.library_size:,g} a cell"
         return "log1p of the values" if self.kind == "log1p" else "the values as given"
 
     def apply(self, matrix: Matrix) -> Matrix:
         """`matrix` must still have all its genes, since they make up a cell's total."""
-        if self.kind == "none":
+        if self.kind in ("none", "to_counts"):
             return matrix
         scaled = matrix.astype(np.float32) if self.library_size is None else scaled_to(matrix, self.library_size)
         return with_values(matrix, np.log1p(scaled.data, out=scaled.data))

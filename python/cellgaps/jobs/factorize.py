@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from cellgaps.cogaps.settings import Axis, FitOptions, PerSide, Sampler, SnapshotPhase, TransformName
+from cellgaps.cogaps.settings import Axis, FitOptions, Model, PerSide, Sampler, SnapshotPhase, TransformName
 from cellgaps.cogaps.subsets.split import Sets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.scale import ScaleName
@@ -26,11 +26,13 @@ def factorize(
     data: Data,
     n_patterns: int | Literal["auto"] | None = None,
     *,
+    model: Model = FitOptions.model,
+    batch_key: "CellValues | None" = None,
     n_iterations: int | None = None,
     n_chains: int = FitOptions.n_chains,
     candidates: Iterable[int] | None = None,
     sweep_iterations: int | None = None,
-    sampler: Sampler = FitOptions.sampler,
+    sampler: Sampler | None = None,
     transform: TransformName | Transform = FitOptions.transform,
     layer: str | None = None,
     scale: ScaleName = "auto",
@@ -38,8 +40,8 @@ def factorize(
     uncertainty: Any = None,
     fixed_genes: Any = None,
     fixed_cells: Any = None,
-    alpha: PerSide = FitOptions.alpha,
-    max_mass: PerSide = FitOptions.max_mass,
+    alpha: PerSide | None = None,
+    max_mass: PerSide | None = None,
     sweeps_per_turn: int | None = None,
     n_snapshots: int = FitOptions.n_snapshots,
     snapshot_phase: SnapshotPhase = FitOptions.snapshot_phase,
@@ -56,7 +58,7 @@ def factorize(
     max_memory: int | str | None = None,
     progress: bool | None = None,
 ) -> Factorization:
-    """Finds expression programmes, with their uncertainty, by Bayesian non-negative matrix factorization (CoGAPS).
+    """Finds expression programmes, with their uncertainty, by Bayesian non-negative matrix factorization.
 
     Args:
         data: A file, AnnData, array, sparse matrix or frame. In memory, cells are rows.
@@ -85,7 +87,7 @@ def factorize(
         options = with_earlier_fit(options, expression.gene_names)
         if sweep:
             running["checkpoint"] = None if checkpoint is None else f"{checkpoint}.sweep"
-            choice = choose_n_patterns(expression, **vars(sweep), **running)
+            choice = choose_n_patterns(expression, **sweep.declared(), **running)
             n_patterns, execution.seed = choice.best, choice.seed
         fit = replace(fit_patterns(Factorization, expression, n_patterns, options, execution), choice=choice)
         fit._add_to(receiver, key_added, expression.gene_names)

@@ -92,6 +92,11 @@ class Fit(Posterior):
         )
 
     @property
+    def batches(self) -> np.ndarray | None:
+        """The name of each cell's batch, if the fit had a `batch_key`."""
+        return np.array(self.batch_names, object)[self.batch_codes] if self.batch_names else None
+
+    @property
     def n_patterns(self) -> int:
         return len(self.pattern_names)
 

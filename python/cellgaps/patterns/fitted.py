@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cellgaps.cogaps.counts.setup import count_rows
 from cellgaps.cogaps.models import MODELS
-from cellgaps.cogaps.models.normal import NormalProblem, read_uncertainty
+from cellgaps.cogaps.models.normal import read_uncertainty
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import Names, positions
 from cellgaps.data.sparse import Matrix
@@ -22,10 +23,13 @@ _SAME_TOTAL = 1e-3  # lets through values that a text file has rounded
 
 
 def reconstruct(fit: Fit, genes: "GeneSelection | None" = None) -> np.ndarray:
-    """The fitted values of `genes`, as cells x genes on the transformed scale. Names keep the order given."""
+    """The fitted values of `genes`, as cells x genes. Names keep the order given.
+
+    The count model gives expected counts, batch effects included. The published model gives transformed values.
+    """
     rows = gene_rows(fit, genes)
     require_memory(4 * len(fit.cell_mean) * len(rows), f"reconstructing {len(rows):,} genes")
-    return np.asarray(fit.cell_mean @ fit.gene_mean[rows].T)
+    return MODELS[fit.model].fitted(fit, rows)
 
 
 def residuals(
@@ -36,28 +40,30 @@ def residuals(
     layer: str | None = None,
     uncertainty: Any = None,
 ) -> np.ndarray:
-    """(data - fit) / σ for `genes`, as cells x genes. Over all genes, the squares sum to `chi_square`.
+    """(data - fit) / SD for `genes`, as cells x genes.
 
+    The count model gives Pearson residuals. For the published model, the squares of all genes sum to `chi_square`.
     `data`, `layer` and `uncertainty` are what `factorize` was given. The stored transform is applied.
     """
     expression, rows = as_expression(data, layer=layer), gene_rows(fit, genes)
     require_memory(16 * len(fit.cell_mean) * len(rows), f"the residuals of {len(rows):,} genes")
-    whole = observed(fit, expression, every := np.arange(len(fit.gene_mean)))
+    whole = observed(fit, expression, np.arange(len(fit.gene_mean)))
     total = whole.data.sum(dtype=np.float64)
     if fit.given and fit.given.shape == whole.shape and not isclose(total, fit.given.total, rel_tol=_SAME_TOTAL):
         raise InputError(
             f"these are not the values that were fitted ({fit.transform}): give the data, with all its"
             f" {fit.given.n_genes:,} genes, and the layer that `factorize` was given"
         )
-    problem = MODELS[fit.model](whole)
-    if uncertainty is not None and isinstance(problem, NormalProblem):
-        problem = problem.with_uncertainty(_part(read_uncertainty(uncertainty, expression), fit, expression, every))
-    return problem.residuals(fit, rows)
+    if uncertainty is not None and fit.model == "counts":
+        raise InputError("uncertainty belongs to the published model, and this fit is of the count model")
+    sigma = None if uncertainty is None else _part(read_uncertainty(uncertainty, expression), fit, expression, rows)
+    return MODELS[fit.model].residuals(fit, whole[:, rows], rows, sigma)
 
 
 def observed(fit: Fit, expression: Expression, rows: np.ndarray) -> Matrix:
     """The transformed data, for the fit's cells and for its genes at `rows`."""
-    return _part(fit.transform.apply(expression.matrix), fit, expression, rows)
+    values = count_rows(expression).whole() if fit.model == "counts" else fit.transform.apply(expression.matrix)
+    return _part(values, fit, expression, rows)
 
 
 def gene_rows(fit: Fit, genes: "GeneSelection | None") -> np.ndarray:

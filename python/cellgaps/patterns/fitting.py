@@ -10,7 +10,7 @@ from cellgaps.cogaps.diagnostics.modes import best_of, heaviest_first
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
-from cellgaps.cogaps.problem import Problem, read_fixed
+from cellgaps.cogaps.problem import Problem
 from cellgaps.cogaps.settings import MOST_ITERATIONS, FitOptions, Settings
 from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.subsets.passes import fit_in_parts, fit_in_subsets
@@ -29,18 +29,11 @@ def fit_patterns(
     kind: type[AnyFit], expression: Expression, n_patterns: object, options: FitOptions, execution: Execution
 ) -> AnyFit:
     """`kind` is the class of the result."""
-    problem, transform, chosen = prepare(expression, options)
+    problem, transform, chosen, fixed = prepare(expression, options, execution)
     annotations = expression.to_anndata()[:, chosen].copy()
-    fixed, names = None, None
-    if options.fixed_genes is not None:
-        fixed, names = read_fixed(options.fixed_genes, annotations.var_names, "fixed_genes", "gene")
-        problem = replace(problem, fixed_genes=fixed)
-    if options.fixed_cells is not None:
-        fixed, names = read_fixed(options.fixed_cells, annotations.obs_names, "fixed_cells", "cell")
-        problem = replace(problem, fixed_cells=fixed)
-    if fixed is not None and n_patterns not in (None, fixed.shape[1]):
-        raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {fixed.shape[1]} patterns")
-    settings, n_chains = options.settings(n_patterns if fixed is None else fixed.shape[1]), options.n_chains
+    if fixed and n_patterns not in (None, count := fixed.values.shape[1]):
+        raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {count} patterns")
+    settings, n_chains = options.settings(count if fixed else n_patterns, problem.model), options.n_chains
     split = check_split(problem, settings.n_patterns, options, expression, chosen) if options.has_subsets else None
     require_room_for_results(problem, settings, n_chains)
 
@@ -48,7 +41,7 @@ def fit_patterns(
     agreed |= {"split": split.side, "sample_weights": list(split.weights)} if split else {}
     runner = Runner(execution, problem, "factorize", agreed, **{"subsets": fingerprint(*split.groups)} if split else {})
     posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
-    if options.n_iterations is None and not diagnostics.converged:
+    if options.n_iterations is None and not diagnostics.converged and problem.model == "cogaps":
         log.info("%d iterations did not converge: running %d", settings.n_iterations, MOST_ITERATIONS)
         settings, runner.prefix = replace(settings, n_iterations=MOST_ITERATIONS), "longer_"
         posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
@@ -60,7 +53,8 @@ def fit_patterns(
         **vars(replace(posterior, seed=runner.seed)),  # This is the seed that repeats the whole call.
         diagnostics=diagnostics,
         subsets=subsets,
-        pattern_names=names or [f"pattern_{number + 1}" for number in range(settings.n_patterns)],
+        pattern_names=(fixed and fixed.pattern_names)
+        or [f"pattern_{number + 1}" for number in range(settings.n_patterns)],
         annotations=annotations,
         settings=settings,
         transform=transform,
@@ -80,6 +74,6 @@ def _sample(
     if split:  # With a fixed factor, the subsets only divide the work.
         fits = [fit_in_parts(chain, split.side, split.n_subsets, runner)[0] for chain in chains]
     else:
-        [fits] = runner.run(chains, "factorize", n_chains * settings.n_iterations, n_chains, list)
+        [fits] = runner.run(chains, "factorize", n_chains * settings.n_units, n_chains, list)
     fits = list(map(heaviest_first, fits)) if problem.is_free else fits
-    return (best := best_of(fits)), diagnose(best, fits, problem), None
+    return problem.completed(best := best_of(fits)), diagnose(best, fits, problem), None

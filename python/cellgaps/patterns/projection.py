@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from cellgaps.cogaps.settings import FitOptions
+from cellgaps.cogaps.settings import FitOptions, NormalSettings
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import Names, are_real, positions, some
 from cellgaps.errors import InputError
@@ -37,7 +37,8 @@ def project(
     coverage = _coverage(fit, rows)
     if transform is None:
         expression, transform = like_fitted(fit, expression, shared), fit.transform
-    projected = _refit(fit, expression, options, transform=transform, mask_var=shared, fixed_genes=fit.gene_mean[rows])
+    held = {"transform": transform, "mask_var": shared, "fixed_genes": fit.gene_mean[rows], "earlier": (fit, rows)}
+    projected = _refit(fit, expression, options, **held)
     by_pattern = pl.DataFrame([*projected.diagnostics.patterns, pl.Series("coverage", coverage)])
     diagnostics = replace(projected.diagnostics, patterns=by_pattern)
     known: dict[str, Any] = {"gene_sd": fit.gene_sd[rows], "top_share": fit.top_share[rows]}
@@ -55,12 +56,16 @@ def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) 
     if options.get("transform") is None:
         shared = expression.gene_names.isin(fit.gene_names)
         expression, options["transform"] = like_fitted(fit, expression, shared), fit.transform
+    if fit.batches is not None:
+        options.setdefault("batch_key", fit.batches)
     return replace(_refit(fit, expression, options, fixed_cells=fit.cell_mean), cell_sd=fit.cell_sd)
 
 
 def _refit(fit: AnyFit, expression: Expression, options: dict[str, Any], **held: Any) -> AnyFit:
-    defaults: dict[str, Any] = {"usual_iterations": DEFAULT_ITERATIONS}
-    if np.isfinite(fit.settings.alpha).all():  # a result from R does not record its prior
+    defaults: dict[str, Any] = {"usual_iterations": DEFAULT_ITERATIONS, "model": fit.model}
+    if (
+        isinstance(fit.settings, NormalSettings) and np.isfinite(fit.settings.alpha).all()
+    ):  # a result from R does not record its prior
         defaults |= {"alpha": fit.settings.alpha, "max_mass": fit.settings.max_mass}
     running = RunOptions.among(options)
     asked = FitOptions(**defaults | {name: options[name] for name in options.keys() - running}, **held)
@@ -94,8 +99,9 @@ def _is_unique(names: Names) -> np.ndarray:
 
 
 def _coverage(fit: Fit, rows: np.ndarray) -> np.ndarray:
-    totals = fit.gene_mean.sum(axis=0, dtype=np.float64)
-    coverage = fit.gene_mean[rows].sum(axis=0, dtype=np.float64) / np.where(totals > 0, totals, 1)
+    weights = fit.gene_mean if fit.gene_influence is None else fit.gene_mean * fit.gene_influence[:, None]
+    totals = weights.sum(axis=0, dtype=np.float64)
+    coverage = weights[rows].sum(axis=0, dtype=np.float64) / np.where(totals > 0, totals, 1)
     if (low := (coverage < LOW_COVERAGE) & (totals > 0)).any():
         names = some(np.array(fit.pattern_names)[low], 10)
         log.warning("the new data lack the genes that carry most of the weight of %s: trust those less", names)

@@ -22,6 +22,10 @@ _OTHER_UNIT = 4  # totals that differ by more than this factor come from another
 def like_fitted(fit: Fit, new: Expression, shared: npt.NDArray[np.bool_]) -> Expression:
     """`new` in the form that `fit.transform` was given. `shared` marks those of its genes that were fitted."""
     found, fitted = new.scale, fit.transform.input_scale
+    if fit.transform.kind == "to_counts":
+        if not found.holds_counts and not (fitted and fitted.kind != "counts"):
+            raise _mismatch(found, "counts")
+        return new
     if fit.transform.kind == "counts":
         check_all_genes(fit, shared)
         return new if found.is_linear else replace(new, values=_linear(new, new.matrix))

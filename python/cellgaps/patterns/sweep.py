@@ -16,13 +16,13 @@ from cellgaps.cogaps.diagnostics.verdict import diagnose, is_comparable
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
 from cellgaps.cogaps.problem import HeldOut, Problem
-from cellgaps.cogaps.settings import PerSide, Sampler, Settings, SweepOptions, TransformName
+from cellgaps.cogaps.settings import Model, PerSide, Sampler, Settings, SweepOptions, TransformName
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.scale import ScaleName
 from cellgaps.errors import ConvergenceWarning
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
-from cellgaps.io.side.labels import GeneSelection
+from cellgaps.io.side.labels import CellValues, GeneSelection
 from cellgaps.options import RunOptions, documented
 from cellgaps.patterns.choice import PatternChoice, apply_rule
 from cellgaps.running.execution import Execution
@@ -45,16 +45,18 @@ def choose_n_patterns(
     data: Data,
     candidates: Iterable[int] = SweepOptions.candidates,
     *,
+    model: Model = SweepOptions.model,
+    batch_key: "CellValues | None" = None,
     n_chains: int = SweepOptions.n_chains,
     n_iterations: int = SweepOptions.n_iterations,
-    sampler: Sampler = SweepOptions.sampler,
+    sampler: Sampler | None = None,
     transform: TransformName | Transform = SweepOptions.transform,
     layer: str | None = None,
     scale: ScaleName = "auto",
     mask_var: "GeneSelection | None" = None,
     uncertainty: Any = None,
-    alpha: PerSide = SweepOptions.alpha,
-    max_mass: PerSide = SweepOptions.max_mass,
+    alpha: PerSide | None = None,
+    max_mass: PerSide | None = None,
     sweeps_per_turn: int | None = None,
     checkpoint: FilePath | None = None,
     executor: "Executor | None" = None,
@@ -78,9 +80,9 @@ def choose_n_patterns(
     3
     """
     options = SweepOptions.of(locals())
-    ladder = list(map(options.settings, options.candidates))
     with Execution.of(locals()) as execution:
-        problem, _, _ = prepare(as_expression(data, layer=layer, scale=scale), options)
+        problem = prepare(as_expression(data, layer=layer, scale=scale), options, execution).problem
+        ladder = [options.settings(count, problem.model) for count in options.candidates]
         choice = _sweep(problem, ladder, options.n_chains, execution)
     if not choice.table["settled"][choice.table["n_patterns"].to_list().index(choice.best)]:
         advice = f"The chain for the chosen {choice.best} patterns had not settled. Choose again with more iterations."
@@ -97,7 +99,7 @@ def _sweep(problem: Problem, ladder: list[Settings], n_chains: int, execution: E
     def try_out(some: Sequence[Settings], seeds: range) -> dict[int, _Trial]:
         chains = [Chain(f"k_{each.n_patterns}_{n}", held_out.training, each, n) for each in some for n in seeds]
         summary = partial(_trial, held_out=held_out)
-        trials = runner.run(chains, "choosing K", len(chains) * ladder[0].n_iterations, len(seeds), summary)
+        trials = runner.run(chains, "choosing K", len(chains) * ladder[0].n_units, len(seeds), summary)
         return {each.n_patterns: trial for each, trial in zip(some, trials, strict=True)}
 
     # The largest goes first, so that a sweep too large for memory is refused at once.

@@ -15,9 +15,17 @@ if TYPE_CHECKING:
 
 @plot
 def trace(fit: Fit) -> "Figure":
-    """The misfit over the whole run and over its sampling phase (shaded), and the numbers of atoms."""
+    """The misfit over the whole run and over its sampling phase (shaded), and the numbers of atoms.
+
+    The count model has only its deviance.
+    """
     if fit.trace.is_empty():
         raise InputError("this result has no trace")
+    if fit.settled is not None:
+        figure, (axes,) = panels(1, size=(3.4, 2.8))
+        axes.plot(*fit.trace.to_numpy().T, marker="o", markersize=3)
+        axes.set(title="Deviance while the fit settled", xlabel="step")
+        return figure
     figure, (whole, sampling, atoms) = panels(3, size=(3.4, 2.8))
     iterations, misfits = fit.trace["iteration"].to_numpy(), fit.trace[fit.misfit_name].to_numpy()
     start, name = len(iterations) // 2, fit.misfit_name.replace("_", "-").capitalize()

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 
 from cellgaps._native import __version__
-from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.settings import NormalSettings
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.annotated import annotate, named
 from cellgaps.data.names import as_names, some
@@ -61,7 +61,9 @@ def read_folder(folder: Path) -> Factorization:
         seed=0,
         pattern_names=patterns,
         annotations=annotate(None, named(names["sampleNames"]), named(names["geneNames"])),
-        settings=Settings(len(patterns), 0, "queue", alpha=(np.nan,) * 2, max_mass=(np.nan,) * 2, snapshots=(0, 0)),
+        settings=NormalSettings(
+            len(patterns), 0, "queue", alpha=(np.nan,) * 2, max_mass=(np.nan,) * 2, snapshots=(0, 0)
+        ),
         transform=Transform("none"),
     )
 
@@ -77,12 +79,14 @@ def _read(folder: Path, file: str, kind: type) -> tuple[list[str], np.ndarray]:
 
 
 def write_folder(fit: Factorization, folder: FilePath) -> None:
+    """R has no place for another model's record: the count model's history is left empty, and its deviance is χ²."""
+    trace = fit.trace if fit.model == "cogaps" else pl.DataFrame(schema=dict.fromkeys(_TRACE, pl.Float64))
     tables = {
         **{file: pl.DataFrame(getattr(fit, at), fit.pattern_names, orient="row") for at, (file, _) in _FACTORS.items()},
-        **{file: fit.trace.select(x=column) for column, file in _TRACE.items()},
+        **{file: trace.select(x=column) for column, file in _TRACE.items()},
         "geneNames": pl.DataFrame({"x": list(fit.gene_names)}),
         "sampleNames": pl.DataFrame({"x": list(fit.cell_names)}),
-        "meanChiSq": pl.DataFrame({"x": [fit.chi_square]}),
+        "meanChiSq": pl.DataFrame({"x": [fit.misfit]}),
         "version": pl.DataFrame({"x": [__version__]}),
     }
     folder = check_output(folder, fit.source, folder=True)

@@ -9,7 +9,7 @@ import polars as pl
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics
 from cellgaps.cogaps.models import MODELS
 from cellgaps.cogaps.posterior import Snapshot
-from cellgaps.cogaps.settings import Settings, TransformName
+from cellgaps.cogaps.settings import TransformName
 from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.annotated import annotations_of, fresh_copy
@@ -24,6 +24,7 @@ from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.fit import Fit, InputSummary
 from cellgaps.results.codec import decode, encode, save_result
 from cellgaps.results.columns import add_columns, drop_columns
+from cellgaps.results.count_terms import add_count_terms, pop_count_terms
 from cellgaps.results.evidence import add_evidence, pop_evidence
 from cellgaps.results.report import report
 from cellgaps.results.tables import write_tables
@@ -33,7 +34,8 @@ KEY = "cogaps"
 _CELL_MATRICES = {"cell_mean": "", "cell_sd": "_sd"}
 _GENE_MATRICES = {"gene_mean": "", "gene_sd": "_sd", "top_share": "_top_share"}
 _PLAIN = ("n_samples", "seed", "sweeps_per_turn", "mean_queue_length")
-_RECORDS = {"settings": Settings, "transform": Transform, "choice": PatternChoice, "given": InputSummary}
+_OF_COUNTS = ("settled", "batch_names")
+_RECORDS = {"transform": Transform, "choice": PatternChoice, "given": InputSummary}
 
 
 class Factorization(Fit):
@@ -79,7 +81,8 @@ class Factorization(Fit):
             layer, scale: As for `factorize`.
             gene_key: The column of the new var that names genes as the fit does. By default, whichever matches best.
             transform: Apply this to the values as they are. By default, the fit's own follows any change of scale.
-            options: Those of `factorize`, such as `n_iterations` (2,000), `uncertainty`, `seed` and `threads`.
+            options: Those of `factorize`, such as `batch_key`, `seed` and `threads`. A batch that the fit has not seen
+                gets effects of its own. After a fit with batch effects, cells without a `batch_key` are one such batch.
         """
         receiver, expression = receiver_of_key(data, key_added, layer), as_expression(data, layer=layer, scale=scale)
         projected = projection.project(self, expression, gene_key, transform, options)
@@ -127,14 +130,15 @@ class Factorization(Fit):
             data.varm[key + suffix] = values = np.full((data.n_vars, self.n_patterns), np.nan, np.float32)
             values[genes.get_indexer(self.gene_names)] = getattr(self, name)
         add_evidence(self, data, key, genes.get_indexer(self.gene_names))
-        stored = {name: getattr(self, name) for name in _PLAIN} | {
+        add_count_terms(self, data, key, genes.get_indexer(self.gene_names))
+        stored = {name: getattr(self, name) for name in (*_PLAIN, *_OF_COUNTS) if getattr(self, name) != ()} | {
             "model": self.model,
             self.misfit_name: self.misfit,
             "pattern_names": list(self.pattern_names),
             "trace": {column.name: column.to_numpy() for column in self.trace},
             "snapshots": {str(at.iteration): {"genes": at.genes, "cells": at.cells} for at in self.snapshots},
         }
-        stored |= {name: vars(record) for name in _RECORDS if (record := getattr(self, name))}
+        stored |= {name: vars(record) for name in ("settings", *_RECORDS) if (record := getattr(self, name))}
         if self.diagnostics.converged is not None:
             found = vars(self.diagnostics)
             stored["diagnostics"] = {name.replace("misfit", self.misfit_name): found[name] for name in found}
@@ -163,6 +167,7 @@ class Factorization(Fit):
                 **{name: data.varm.pop(key + suffix) for name, suffix in _GENE_MATRICES.items()},
                 **_fields(decode(data.uns.pop(key))),
                 **pop_evidence(data, key),
+                **pop_count_terms(data, key),
                 annotations=data,
             )
         except KeyError as error:
@@ -184,7 +189,9 @@ def _fields(stored: dict[str, Any]) -> dict[str, Any]:
         "trace": pl.DataFrame({name: stored["trace"][name] for name in model.trace_columns}),
         "snapshots": tuple(snapshots),
         "diagnostics": diagnostics,
+        "settings": model.settings_kind(**stored["settings"]),
     }
+    fields |= {name: stored[name] for name in _OF_COUNTS if name in stored}
     if subsets := stored.get("subsets"):
         sets = [np.array(subsets["sets"][number]) for number in sorted(subsets["sets"], key=int)]
         fields["subsets"] = Subsets(**subsets | {"sets": sets})

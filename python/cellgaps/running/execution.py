@@ -1,5 +1,6 @@
 """One object for how a call runs: its seed, threads, progress bars, executor and checkpoint."""
 
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -66,7 +67,7 @@ class Execution(ExitStack):
     def stored(self) -> Header | None:
         """What the call's checkpoint was made with, if it exists. An option left at "auto" can then follow it."""
         name = self.asked.checkpoint
-        return read_checkpoint(as_path(name))[0] if is_path(name) and as_path(name).is_file() else None
+        return read_checkpoint(as_path(name))[0] if is_path(name) and zipfile.is_zipfile(as_path(name)) else None
 
     def resume(
         self, job: str, options: Mapping[str, object], data: Callable[[], Mapping[str, str]], *inputs: Path | None

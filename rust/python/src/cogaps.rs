@@ -7,10 +7,10 @@ use numpy::{IntoPyArray, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::convert::CsrArrays;
+use crate::convert::{CsrArrays, to_matrix};
 use crate::job::{Job, catch_panic};
 
-/// The fields of `cellgaps.cogaps.settings.Settings` that a chain needs.
+/// The fields of `cellgaps.cogaps.settings.NormalSettings` that a chain needs.
 #[derive(FromPyObject)]
 struct Settings {
     n_patterns: usize,
@@ -60,7 +60,7 @@ impl Chain {
     }
 
     #[getter]
-    fn sweeps_done(&self) -> u64 {
+    fn units_done(&self) -> u64 {
         self.chain.sweeps_done()
     }
 
@@ -90,10 +90,7 @@ impl Chain {
 
     fn fit<'py>(&self, py: Python<'py>, job: &Job) -> PyResult<Bound<'py, PyDict>> {
         let fit = job.run(py, |monitor| self.chain.fit(monitor))?;
-        let matrix = |values: Vec<f32>| {
-            let n_rows = values.len() / self.n_patterns;
-            values.into_pyarray(py).reshape([n_rows, self.n_patterns])
-        };
+        let matrix = |values| to_matrix(py, values, self.n_patterns);
         let fields = PyDict::new(py);
         fields.set_item("gene_mean", matrix(fit.genes.mean)?)?;
         fields.set_item("gene_sd", matrix(fit.genes.sd)?)?;

@@ -2,7 +2,7 @@
 
 use cellgaps_core::Error;
 use cellgaps_core::numeric::sparse::Csr;
-use numpy::PyReadonlyArray1;
+use numpy::{IntoPyArray, PyArray2, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -29,4 +29,10 @@ impl CsrArrays<'_> {
         Csr::new(self.offsets.as_slice()?, self.columns.as_slice()?, self.values.as_slice()?, self.n_columns)
             .map_err(to_python_error)
     }
+}
+
+/// Row-major values as a NumPy matrix.
+pub fn to_matrix(py: Python<'_>, values: Vec<f32>, width: usize) -> PyResult<Bound<'_, PyArray2<f32>>> {
+    let n_rows = values.len() / width;
+    values.into_pyarray(py).reshape([n_rows, width])
 }

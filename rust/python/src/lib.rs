@@ -2,6 +2,7 @@
 
 mod cogaps;
 mod convert;
+mod counts;
 mod job;
 mod sclrtc;
 
@@ -12,6 +13,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<cogaps::Chain>()?;
     module.add_class::<job::Job>()?;
     module.add_function(wrap_pyfunction!(job::available_threads, module)?)?;
+    counts::register(module)?;
     sclrtc::register(module)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -20,6 +20,8 @@ def total_weights(posterior: Posterior) -> np.ndarray:
 def heaviest_first(posterior: Posterior) -> Posterior:
     order = np.argsort(-total_weights(posterior), kind="stable")
     matrices = {name: getattr(posterior, name).take(order, 1) for names in MATRICES.values() for name in names}
+    if posterior.margins is not None and posterior.refit_maps is not None:
+        matrices |= {"margins": posterior.margins[order], "refit_maps": posterior.refit_maps[:, order][:, :, order]}
     snapshots = (Snapshot(at.iteration, at.genes.take(order, 1), at.cells.take(order, 1)) for at in posterior.snapshots)
     return replace(posterior, **matrices, snapshots=tuple(snapshots))
 

@@ -74,7 +74,8 @@ class Diagnostics:
 
     def judged(self, fault: str | None = None) -> Self:
         """Fills in `converged` and the verdict from the figures. `fault` is any sign that the chain had not settled."""
-        if fault is None and not self.effective_samples >= MIN_EFFECTIVE_SAMPLES:
+        is_sampled = "deviance" not in self.chains.columns
+        if fault is None and is_sampled and not self.effective_samples >= MIN_EFFECTIVE_SAMPLES:
             fault = (
                 f"the means and SDs rest on about {self.effective_samples:.0f} effective samples, where"
                 f" {MIN_EFFECTIVE_SAMPLES} are needed (R-hat {self.r_hat:.2f})"
@@ -82,7 +83,9 @@ class Diagnostics:
         findings = [
             f"Not converged: {fault}. The weights are provisional: run several times as many iterations."
             if fault
-            else f"Converged: the means and SDs rest on about {self.effective_samples:.0f} effective samples.",
+            else f"Converged: the means and SDs rest on about {self.effective_samples:.0f} effective samples."
+            if is_sampled
+            else "Converged: the weights had stopped moving.",
             *self._recurrence(),
         ]
         if (is_empty := self.patterns["empty"].to_numpy()).any():
@@ -138,7 +141,9 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     """`kept` is one of `chains`, which all ran on `problem`."""
     position = next(index for index, chain in enumerate(chains) if chain is kept)
     faults = [unsettled(chain, problem) for chain in chains]
-    misfits = np.array([_sampling_phase(chain)[problem.misfit_name].to_numpy() for chain in chains])
+    is_sampled = kept.settled is None
+    traces = (_sampling_phase(chain)[problem.misfit_name].to_numpy() if is_sampled else [] for chain in chains)
+    misfits = np.array(list(traces))
     alike = np.array([similarities(kept, chain) for chain in chains])
     same_mode = alike.min(axis=1) >= SAME_PATTERN
     r_hats, sample_sizes = (np.array(list(map(measure, misfits))) for measure in (split_r_hat, effective_samples))
@@ -148,7 +153,7 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
             problem.misfit_name: [chain.misfit for chain in chains],
             "r_hat": r_hats,
             "effective_samples": sample_sizes,
-            "converged": np.array([fault is None for fault in faults]) & (sample_sizes >= MIN_EFFECTIVE_SAMPLES),
+            "converged": np.array([fault is None for fault in faults]) & ~(sample_sizes < MIN_EFFECTIVE_SAMPLES),
             "similarity": alike.min(axis=1),
             "same_mode": same_mode,
             "kept": np.arange(len(chains)) == position,
@@ -162,7 +167,8 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
             "stability": others.mean(axis=0) if len(others) else np.full(len(totals), np.nan),
             "found_by": (alike >= SAME_PATTERN).sum(axis=0),
             "empty": empty_patterns(kept) & problem.is_free,
-        },
+        }
+        | ({} if kept.margins is None else {"margin": kept.margins}),
         nan_to_null=True,
     )
     n_ignored = np.count_nonzero(~problem.is_counted())
@@ -181,6 +187,8 @@ def is_comparable(chain: Posterior, diagnostics: Diagnostics, problem: Problem) 
 
     That asks less than convergence: only that it drifted by less than a surplus pattern gains by fitting noise.
     """
+    if chain.settled is not None:
+        return chain.settled
     sampling = _sampling_phase(chain)
     early, late = halves(sampling[problem.misfit_name].to_numpy()).mean(axis=1)
     gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.misfit_per_entry
@@ -197,6 +205,8 @@ def _is_short(sampling: pl.DataFrame) -> bool:
 
 def unsettled(chain: Posterior, problem: Problem) -> str | None:
     """Says what shows that the chain had not settled, if anything does."""
+    if chain.settled is not None:
+        return None if chain.settled else "the weights were still moving when the limit on steps was reached"
     sampling = _sampling_phase(chain)
     misfits = sampling[problem.misfit_name].to_numpy()
     if _is_short(sampling):

@@ -1,7 +1,9 @@
 """The published model: each value is normal around the factors' product, with an SD, σ, that is known."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self, cast
 
 import numpy as np
@@ -12,7 +14,7 @@ import scipy.sparse as sp
 from cellgaps import _native
 from cellgaps.cogaps.posterior import Floats, Posterior, Snapshot
 from cellgaps.cogaps.problem import MAX_VALUE, Arrays, HeldOut, Problem
-from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.settings import NormalSettings, Settings
 from cellgaps.data.expression import Expression
 from cellgaps.data.sparse import Matrix, to_native, with_values
 from cellgaps.errors import InputError
@@ -34,6 +36,7 @@ class NormalProblem(Problem):
     model = "cogaps"
     misfit_name = "chi_square"
     trace_columns = ("iteration", "atoms_genes", "atoms_cells", misfit_name)
+    settings_kind = NormalSettings
 
     weights: Floats | None = None
     """If σ was stated, this has 1/σ² for each stored entry of the matrix, which may then include zeros."""
@@ -75,7 +78,7 @@ class NormalProblem(Problem):
         return replace(self, matrix=take(self.matrix.data), weights=weights)
 
     def bytes_to_run(self, settings: Settings) -> int:
-        for_weights = sum(self.matrix.shape) * settings.n_patterns * (82 + 4 * sum(settings.snapshots))
+        for_weights = sum(self.matrix.shape) * settings.n_patterns * (82 + 4 * settings.n_snapshots)
         return self.matrix.nnz * (16 if self.weights is None else 24) + for_weights
 
     def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
@@ -137,10 +140,10 @@ class NormalProblem(Problem):
         without_patterns = float(errors(by_cell / by_cell.sum(), by_gene).mean())
         return HeldOut(training, lambda fit: errors(fit.cell_mean, fit.gene_mean), without_patterns)
 
-    def residuals(self, fit: Posterior, genes: np.ndarray) -> np.ndarray:
-        values = self.matrix[:, genes].toarray().astype(np.float32, copy=False)
-        sigma = sigma_of(values, self._stated_sigma()[:, genes].toarray())
-        return np.asarray((values - fit.cell_mean @ fit.gene_mean[genes].T) / sigma)
+    @classmethod
+    def residuals(cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | None" = None) -> np.ndarray:
+        dense = values.toarray().astype(np.float32, copy=False)
+        return np.asarray((dense - cls.fitted(fit, genes)) / sigma_of(dense, 0 if sigma is None else sigma.toarray()))
 
 
 def held_out_entries(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -155,6 +158,8 @@ def read_uncertainty(source: Any, expression: Expression) -> Matrix:
     """σ for the cells and genes of `expression`, stored wherever it may differ from the default."""
     cells, genes = expression.cell_names, expression.gene_names
     sigma: Matrix
+    if (level := as_number(source)) is not None:
+        source = np.full(expression.rows.shape, level, np.float32)
     if sp.issparse(source):
         sigma = sp.csr_matrix(cast(Matrix, source), dtype=np.float32, copy=True)
         if sigma.shape != expression.matrix.shape:
@@ -175,3 +180,11 @@ def read_uncertainty(source: Any, expression: Expression) -> Matrix:
             f" It must be at least {MIN_SIGMA:g}, or infinite to ignore the entry."
         )
     return sigma
+
+
+def as_number(source: Any) -> float | None:
+    """The command line gives a number as text."""
+    with suppress(ValueError):
+        if isinstance(source, Real | str) and not isinstance(source, bool):
+            return float(source)
+    return None

@@ -66,7 +66,7 @@ def fit_in_parts(chain: Chain, side: Axis, n_parts: int, runner: Runner) -> tupl
         Chain(f"{name}_{index}", part_of(problem, side, members), settings, _seed(seed, index))
         for index, members in enumerate(parts)
     )
-    [fits] = runner.run(chains, f"fitting the {side}", len(parts) * settings.n_iterations, len(parts), list)
+    [fits] = runner.run(chains, f"fitting the {side}", len(parts) * settings.n_units, len(parts), list)
     order, iterations = np.argsort(np.concatenate(parts)), fits[0].trace["iteration"]
     sums = {  # parts of slightly different shapes may record their traces at different iterations
         name: sum(np.interp(iterations, fit.trace["iteration"], fit.trace[name]) for fit in fits)
@@ -100,7 +100,7 @@ def _first_pass(
         best = heaviest_first(best_of(fits))
         return _mean(best, OTHER[side]), empty_patterns(best), _summary(best, problem)
 
-    found = runner.run(chains, "fitting subsets", len(sets) * n_chains * settings.n_iterations, n_chains, summary)
+    found = runner.run(chains, "fitting subsets", len(sets) * n_chains * settings.n_units, n_chains, summary)
     patterns, is_empty, rows = zip(*found, strict=True)
     return np.hstack(patterns), np.concatenate(is_empty), list(rows)
 

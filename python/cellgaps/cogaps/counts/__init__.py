@@ -1,0 +1,1 @@
+"""The parts of the count model that surround its chain: batches, the choice of genes, and the final weights."""

@@ -1,0 +1,70 @@
+"""Chooses the cells that an atlas's patterns are learned from. The choice depends on the data alone."""
+
+from functools import partial
+
+import numpy as np
+
+from cellgaps import _native
+from cellgaps.cogaps.counts.batches import Batches
+from cellgaps.cogaps.counts.influence import gene_influence
+from cellgaps.cogaps.counts.weights import Profiles, learn_profiles, weigh_cells
+from cellgaps.cogaps.posterior import Floats
+from cellgaps.cogaps.settings import CountSettings
+from cellgaps.data.sparse import Matrix, to_native
+from cellgaps.running.execution import Execution
+from cellgaps.running.shards import Shards
+
+MAX_CELLS = 40_000
+"""Up to this many, every cell is learned from."""
+_UNUSUAL_SHARE = 0.25
+_PILOT = CountSettings(n_patterns=13, n_iterations=20, n_refits=0)
+
+
+def learning_cells(shards: Shards, batches: Batches, execution: Execution, *, keeps_rare: bool) -> np.ndarray | None:
+    """A random sample in which small batches have their part, or None for all the cells.
+
+    With `keeps_rare`, a quarter of it is the cells that a quick fit of another quarter explains worst.
+    """
+    if (n_cells := shards.rows.shape[0]) <= MAX_CELLS:
+        return None
+    # The smaller a cell's key, the sooner it is taken. A batch's part goes with the root of its size.
+    keys = np.random.default_rng(0).random(n_cells, np.float32) * np.sqrt(np.bincount(batches.codes))[batches.codes]
+    if keeps_rare:
+        n_unusual = int(_UNUSUAL_SHARE * MAX_CELLS)
+        keys[_smallest(-_surprise(shards, batches, _smallest(keys, n_unusual), execution), n_unusual)] = -1
+    return _smallest(keys, MAX_CELLS)
+
+
+def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
+    return np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])[:count]
+
+
+def _surprise(shards: Shards, batches: Batches, pilot: np.ndarray, execution: Execution) -> np.ndarray:
+    """How far each cell's deviance under a fit of the `pilot` cells exceeds that of cells of its size."""
+    counts, job = shards.take(pilot, "reading a sample").astype(np.float32, copy=False), execution.job()
+    if not counts.nnz:
+        return np.zeros(len(batches.codes))
+    sampled = batches.of_cells(pilot).measured(counts)
+    chain = _native.CountChain(
+        job, to_native(counts), gene_influence(counts, sampled, picks=True), sampled, None, _PILOT, 0
+    )
+    chain.advance(job, np.inf)
+    found = chain.fit(job)
+    profiles, _ = learn_profiles(counts, found["cells"], found["maps"], sampled, job)
+    # Every gene counts here, since those of a type that the pilot missed did not look variable.
+    influence = gene_influence(counts, sampled, picks=False) * profiles.gene_mean.any(axis=1)
+    (deviances, sizes), _ = shards.reduce(
+        partial(_misfit, profiles, influence), "looking for rare cells", batches.codes
+    )
+    surprise = np.zeros(len(sizes))
+    for alike in np.array_split(np.argsort(sizes, kind="stable"), 100):
+        low, middle, high = np.quantile(deviances[alike], [0.25, 0.5, 0.75])
+        surprise[alike] = (deviances[alike] - middle) / (high - low + 1e-9)
+    return surprise
+
+
+def _misfit(
+    profiles: Profiles, influence: Floats, job: _native.Job, block: Matrix, codes: np.ndarray
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[()]]:
+    cells = weigh_cells(profiles, influence, (), job, block, codes)
+    return (cells.deviances, cells.cell_sizes), ()
