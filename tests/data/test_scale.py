@@ -229,3 +229,27 @@ def test_a_fit_of_some_normalised_genes_takes_cells_that_were_normalised_alike()
     data.X = np.log1p(per(COUNTS, 1e6))
     with pytest.raises(cg.InputError, match="1,000,000 to a cell"):
         fit.project(data)
+
+
+@pytest.fixture(scope="module")
+def count_fit():
+    return cg.factorize(COUNTS, 3, seed=0, threads=1)
+
+
+@forms
+def test_the_count_model_fits_and_projects_whatever_holds_counts(form, count_fit):
+    make, _, kind, _, is_exact = FORMS[form]
+    values = make(COUNTS)
+    fit = cg.factorize(values, 3, n_iterations=None if is_exact or kind == "counts" else 100, seed=0, threads=1)
+    if is_exact:
+        np.testing.assert_array_equal(fit.cell_mean, count_fit.cell_mean)
+        np.testing.assert_array_equal(projected(count_fit, values), projected(count_fit, COUNTS))
+        np.testing.assert_array_equal(projected(fit, COUNTS), projected(count_fit, COUNTS))
+    elif kind == "counts":
+        np.testing.assert_allclose(fit.cell_mean, count_fit.cell_mean, atol=0.05)
+        np.testing.assert_allclose(projected(count_fit, values), count_fit.cell_mean, atol=0.05)
+    else:
+        assert fit.model == "cogaps"
+        for made in count_fit, cg.factorize(FORMS["ln"][0](COUNTS), 3, seed=0, threads=1):
+            with pytest.raises(cg.InputError, match="Normalise them as the fitted data were"):
+                made.project(values)

@@ -12,6 +12,8 @@ from cellgaps.data.sparse import Matrix
 Values: TypeAlias = npt.NDArray[np.floating[Any]]
 Undo: TypeAlias = Callable[[Values], Values]
 
+FEWEST_CELLS = 10
+"""Differences among fewer cells say nothing about their scale."""
 _WHOLE = 0.05  # how far a recovered count may lie from a whole number
 _LARGEST_LOWEST_COUNT = 8
 
@@ -76,7 +78,7 @@ class Evidence:
     def follows_depth(self, per_cell: Values) -> bool:
         """Whether a positive number for each cell clearly rises with the number of genes that were seen in it."""
         depth, level = np.log(self._lengths), np.log(per_cell)
-        if len(depth) < 10 or depth.std() < 0.05 or not np.ptp(level):
+        if len(depth) < FEWEST_CELLS or depth.std() < 0.05 or not np.ptp(level):
             return False
         return bool(np.corrcoef(depth, level)[0, 1] > max(0.4, 3 / np.sqrt(len(depth))))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cellgaps.data.evidence import Evidence, to_counts
+from cellgaps.data.evidence import FEWEST_CELLS, Evidence, to_counts
 from cellgaps.data.rows import RowBlocks
 from cellgaps.data.scale import LARGEST_LOGARITHM, LOG_ADVICE, Kind, Scale, ScaleName, check_logarithm
 from cellgaps.data.sparse import with_values
@@ -152,6 +152,8 @@ def _near_whole(sample: Evidence) -> bool:
 
 def _is_unnormalised(sample: Evidence) -> bool:
     """Deep or denoised counts show no steps. But their totals vary with depth, where those of FPKM vary little."""
+    if sample.cells.shape[0] < FEWEST_CELLS:
+        return False
     spread = sample.spread(_LINEAR.to_linear)
     is_shallow = float(np.median(sample.values)) < 1
     return spread > 0.45 or (spread > 0.15 and (is_shallow or sample.follows_depth(sample.totals(_LINEAR.to_linear))))

@@ -25,17 +25,12 @@ def with_earlier_fit(options: FitOptions, genes: Names) -> FitOptions:
         if earlier := _weights_and_model(getattr(options, name), field, name):
             weights, model = earlier
             changes: dict[str, Any] = {name: weights}
-            if getattr(options, "model", None) == "auto":  # weights mean something only under their own model
+            if options.model == "auto":  # weights mean something only under their own model
                 changes["model"] = model
-            is_fitted = genes.isin(weights.index)
-            if (
-                name == "fixed_genes"
-                and options.mask_var is None
-                and are_real(weights.index)
-                and is_fitted.sum() == len(weights)
-            ):
+            is_part = are_real(weights.index) and len(weights) < len(genes) and weights.index.isin(genes).all()
+            if name == "fixed_genes" and options.mask_var is None and is_part:
                 log.info("fitting the %d genes of the earlier fit", len(weights))
-                changes["mask_var"] = is_fitted
+                changes["mask_var"] = genes.isin(weights.index)
             options = replace(options, **changes)
     return options
 

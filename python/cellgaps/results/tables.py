@@ -1,5 +1,6 @@
 """A factorization as a folder of CSV files, each of which carries its own names."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 import polars as pl
 
 from cellgaps._native import __version__
-from cellgaps.data.names import as_names, made_unique
+from cellgaps.data.names import Names, as_names, made_unique
 from cellgaps.errors import InputError
 from cellgaps.forks import require_polars
 from cellgaps.io.atomic import atomic_output, check_output
@@ -30,7 +31,8 @@ WEIGHT_FILES = {
     "gene_sd": "gene_weights_sd",
 }
 RUN_FILE = "run"
-_OTHER_FILES = ("patterns", "markers", "top_genes", "cells", "genes", "gene_sets", "associations", RUN_FILE)
+_USUAL_FILES = (*WEIGHT_FILES.values(), "patterns", "markers", "top_genes", "cells", "genes", RUN_FILE)
+_OPTIONAL_FILES = ("gene_sets", "associations", "batch_effects")
 _LEFT_BY_TOOLS = (".DS_Store", "Thumbs.db", ".snakemake_timestamp")
 _N_TOP_GENES = 50
 
@@ -60,6 +62,8 @@ def write_tables(
         tables["gene_sets"] = enrich(fit, gene_sets)
     if groups is not None:
         tables["associations"] = associate(fit, groups, donor=donor)
+    if fit.batch_names and fit.batch_effects is not None:
+        tables["batch_effects"] = _named_matrix(fit.batch_effects, "gene", fit.gene_names, fit.batch_names)
     suggested = pl.Series("suggested_name", list(names_from(fit, tables.get("gene_sets")).values()))
     run = {"version": __version__, "model": fit.model, "seed": fit.seed, "verdict": fit.diagnostics.verdict}
     tables |= {
@@ -80,9 +84,12 @@ def write_tables(
 def weight_table(fit: Fit, field: str) -> pl.DataFrame:
     """One of the `WEIGHT_FILES`: a column of names, and then one for each pattern."""
     corner, names = ("cell", fit.cell_names) if field.startswith("cell") else ("gene", fit.gene_names)
-    *headers, corner = made_unique(as_names([*fit.pattern_names, corner]), "column")
-    table = pl.DataFrame(getattr(fit, field), headers, orient="row")
-    return table.insert_column(0, pl.Series(corner, list(names), pl.String))
+    return _named_matrix(getattr(fit, field), corner, names, fit.pattern_names)
+
+
+def _named_matrix(values: np.ndarray, corner: str, rows: Names, columns: Sequence[str]) -> pl.DataFrame:
+    *headers, corner = made_unique(as_names([*columns, corner]), "column")
+    return pl.DataFrame(values, headers, orient="row").insert_column(0, pl.Series(corner, list(rows), pl.String))
 
 
 def _annotations(corner: str, table: pd.DataFrame, is_empty: np.ndarray) -> pl.DataFrame:
@@ -106,7 +113,7 @@ def _check_folder(folder: FilePath, source: Path | None) -> Path:
     if folder.suffix.lower() in (".csv", ".tsv", ".h5ad", ".xlsx", ".parquet"):
         raise InputError(f"cannot write {folder}: the tables go into a folder, so give the name of one")
     found = {path.name for path in folder.glob("*")}.difference(_LEFT_BY_TOOLS)
-    ours = {f"{name}.csv" for name in (*WEIGHT_FILES.values(), *_OTHER_FILES)}
+    ours = {f"{name}.csv" for name in (*_USUAL_FILES, *_OPTIONAL_FILES)}
     if found and not {f"{RUN_FILE}.csv", "patterns.csv"} <= found <= ours:
         raise InputError(f"{folder} exists, and is a folder with other files in it: give the output another name")
     check_replaceable(folder / f"{RUN_FILE}.csv", "table", ["setting"])
