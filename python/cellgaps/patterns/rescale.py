@@ -23,7 +23,7 @@ def like_fitted(fit: Fit, new: Expression, shared: npt.NDArray[np.bool_]) -> Exp
     """`new` in the form that `fit.transform` was given. `shared` marks those of its genes that were fitted."""
     found, fitted = new.scale, fit.transform.input_scale
     if fit.transform.kind == "to_counts":
-        if not found.holds_counts and not (fitted and fitted.kind != "counts"):
+        if not found.holds_counts and (fitted is None or fitted.holds_counts):
             raise _mismatch(found, "counts")
         return new
     if fit.transform.kind == "counts":
