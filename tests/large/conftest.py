@@ -2,9 +2,16 @@ import anndata
 import pytest
 
 import cellgaps as cg
+from cellgaps.cli.cluster import local_client
 from cellgaps.data import rows
 from cellgaps.io import large
 from cellgaps.running import shards
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_client(2, threads=1) as client:
+        yield client
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 import cellgaps as cg
-from cellgaps.cli.cluster import local_client
 from cellgaps.data.rows import InMemory
 from cellgaps.io.inputs import as_expression
 from cellgaps.io.on_disk import OnDisk
@@ -43,12 +42,6 @@ def one_pass(data, **running):
             shards.fingerprint(),
             shards.take(np.arange(5, 300, 7), "").data.tobytes(),
         )
-
-
-@pytest.fixture(scope="module")
-def client():
-    with local_client(2, threads=1) as client:
-        yield client
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -106,6 +106,10 @@ class RowBlocks:
         block_cells = min(max(BLOCK_ENTRIES // max(source.shape[1], 1), MIN_BLOCK_CELLS), MAX_BLOCK_CELLS)
         return cls(source, source.shape, block_cells, steps)
 
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.source, InMemory)
+
     def mapped(self, function: Callable[[Matrix], Matrix]) -> Self:
         """The same cells, with `function` applied to each block. It must treat every cell apart, and be picklable."""
         return replace(self, steps=(*self.steps, partial(_on_block, function)))

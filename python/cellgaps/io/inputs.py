@@ -76,7 +76,7 @@ def _fault(rows: RowBlocks, annotations: anndata.AnnData) -> str | None:
     if 0 in rows.shape:
         return f"the matrix is empty: {rows.shape[0]:,} cells x {rows.shape[1]:,} genes."
     try:
-        matrix = rows.whole() if isinstance(rows.source, InMemory) else _first_values(rows)
+        matrix = rows.whole() if rows.is_in_memory else _first_values(rows)
     except InputError as error:
         return str(error)
     if not matrix.nnz:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.subsets.passes import fit_in_parts, fit_in_subsets
 from cellgaps.cogaps.subsets.split import Split, check_split, has_data
 from cellgaps.data.expression import Expression
+from cellgaps.data.rows import RowBlocks
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
+from cellgaps.memory import require_memory
 from cellgaps.patterns.evidence import from_data, from_weights
 from cellgaps.patterns.fit import AnyFit, InputSummary
 from cellgaps.running.checkpoint import fingerprint
@@ -36,6 +40,7 @@ def fit_patterns(
     settings, n_chains = options.settings(count if fixed else n_patterns, problem.model), options.n_chains
     split = check_split(problem, settings.n_patterns, options, expression, chosen) if options.has_subsets else None
     require_room_for_results(problem, settings, n_chains)
+    require_memory(8 * len(annotations) * (settings.n_patterns + 4), f"weighing {len(annotations):,} cells")
 
     agreed = asdict(settings) | {"n_chains": n_chains, "n_subsets": split and split.n_subsets}
     agreed |= {"split": split.side, "sample_weights": list(split.weights)} if split else {}
@@ -60,9 +65,18 @@ def fit_patterns(
         transform=transform,
         source=expression.source,
         marker_evidence=evidence,
-        cell_totals=(expression.matrix @ chosen).astype(np.float32),
+        cell_totals=_cell_totals(expression.rows, chosen, execution),
         given=InputSummary(len(chosen), problem.matrix.shape, float(problem.matrix.data.sum(dtype=np.float64))),
     )
+
+
+def _cell_totals(rows: RowBlocks, genes: np.ndarray, execution: Execution) -> np.ndarray:
+    shards = execution.shards(rows, here=rows.is_in_memory)
+    return shards.reduce(partial(_block_totals, genes), "adding up")[0][0]
+
+
+def _block_totals(genes: np.ndarray, _job: object, block: Matrix) -> tuple[list[np.ndarray], tuple[()]]:
+    return [(block @ genes).astype(np.float32)], ()
 
 
 def _sample(

@@ -28,6 +28,7 @@ from cellgaps.results.count_terms import add_count_terms, pop_count_terms
 from cellgaps.results.evidence import add_evidence, pop_evidence
 from cellgaps.results.report import report
 from cellgaps.results.tables import write_tables
+from cellgaps.running.execution import Execution
 
 KEY = "cogaps"
 
@@ -84,8 +85,10 @@ class Factorization(Fit):
             options: Those of `factorize`, such as `batch_key`, `seed` and `threads`. A batch that the fit has not seen
                 gets effects of its own. After a fit with batch effects, cells without a `batch_key` are one such batch.
         """
-        receiver, expression = receiver_of_key(data, key_added, layer), as_expression(data, layer=layer, scale=scale)
-        projected = projection.project(self, expression, gene_key, transform, options)
+        receiver = receiver_of_key(data, key_added, layer)
+        with Execution.of(options):  # Its bound on memory holds for the reading too.
+            expression = as_expression(data, layer=layer, scale=scale)
+            projected = projection.project(self, expression, gene_key, transform, options)
         projected._add_to(receiver, key_added, expression.gene_names)
         return projected
 

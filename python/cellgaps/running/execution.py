@@ -60,9 +60,12 @@ class Execution(ExitStack):
             for part in parts:
                 receive(function(part, self.job()))
 
-    def shards(self, rows: RowBlocks) -> Shards:
-        """For passes over every cell. Make it once: Dask's workers keep their rows for as long as it lives."""
-        return Shards(rows, self.threads, self.workers, budget().max_memory)
+    def shards(self, rows: RowBlocks, *, here: bool = False) -> Shards:
+        """For passes over every cell. Make it once: Dask's workers keep their rows for as long as it lives.
+
+        With `here`, the passes run in this process, as suits light work on rows that are in its memory.
+        """
+        return Shards(rows, self.threads, None if here else self.workers, budget().max_memory)
 
     def stored(self) -> Header | None:
         """What the call's checkpoint was made with, if it exists. An option left at "auto" can then follow it."""

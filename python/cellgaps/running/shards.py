@@ -62,7 +62,7 @@ class Shards:
 
     def take(self, cells: Cells, label: str) -> Matrix:
         """The rows of these cells, whose numbers must rise."""
-        if isinstance(self.rows.source, InMemory):
+        if self.rows.is_in_memory:
             return self.rows.take(cells)
         is_taken, parts = np.zeros(self.rows.shape[0], np.bool_), list[Matrix]()
         is_taken[cells] = True
