@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-OPTIONAL = {"matplotlib", "dask", "distributed", "sklearn", "scanpy", "faiss"}
+OPTIONAL = {"matplotlib", "dask", "distributed", "sklearn", "scanpy"}
 HEAVY = OPTIONAL | {"anndata", "h5py", "numpy", "pandas", "polars", "scipy"}
 
 

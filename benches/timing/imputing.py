@@ -18,8 +18,12 @@ import cellgaps as cg
 from benches import peers
 from benches.measure import Cost, in_fresh_process, measured
 from cellgaps import _native
-from cellgaps.data.sparse import Matrix, to_native
-from cellgaps.metrics.matrices import divided, size_factors
+from cellgaps.data.scale import Scale
+from cellgaps.data.sparse import Matrix
+from cellgaps.metrics.matrices import size_factors
+from cellgaps.sclrtc.depths import Cells
+from cellgaps.sclrtc.neighbors import Axes, nearest
+from cellgaps.sclrtc.prepare import SAMPLE
 from cellgaps.sclrtc.settings import PRESETS, TOLERANCES
 
 NUMPY_CELLS = 3
@@ -62,8 +66,7 @@ def beside_numpy(path: Path) -> str:
 
 
 def stream(path: Path) -> str:
-    for module in ("cellgaps.jobs.impute", "cellgaps.sclrtc.approximate"):
-        importlib.import_module(module)
+    importlib.import_module("cellgaps.jobs.impute")
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "imputed.h5ad")
         with measured() as cost:
@@ -79,17 +82,14 @@ def at_scale(path: Path) -> str:
 def recall(path: Path) -> str:
     from sklearn.neighbors import NearestNeighbors
 
-    from cellgaps.sclrtc.approximate import approximate_nearest
-
-    matrix, threads = cg.read(path).X, _native.available_threads()
-    logged = to_native(divided(matrix, size_factors(matrix)).log1p())
-    points = _native.principal_components(_native.Job(threads, int), logged, 0).reshape(matrix.shape[0], -1)
-    cells = np.random.default_rng(0).permutation(len(points))[:RECALL_CELLS]
-    squares, found = (table[cells, 1:] for table in approximate_nearest(points, 30, 0, threads, int))
-    search = NearestNeighbors(n_neighbors=30, algorithm="brute").fit(points)
-    distances, exact = (table[:, 1:] for table in search.kneighbors(points[cells]))
-    share = (found[:, :, None] == exact[:, None]).any(axis=2).mean()
-    return f"recall {share:.3f}; neighbours {np.sqrt(squares).mean() / distances.mean() - 1:.2%} further than the best"
+    matrix, job = cg.read(path).X, _native.Job(_native.available_threads(), int)
+    sizes = size_factors(matrix).astype(np.float32)
+    cells = Cells(matrix, Scale("counts"), sizes, sizes)
+    chosen = np.random.default_rng(0).permutation(len(sizes))
+    points = Axes.learn(cells.take(chosen[:SAMPLE]).native(), 0, job).place(cells.native(), job)
+    found = nearest(points, 30, job)[0][chosen[:RECALL_CELLS], 1:]
+    exact = NearestNeighbors(n_neighbors=30, algorithm="brute").fit(points).kneighbors(points[chosen[:RECALL_CELLS]])[1]
+    return f"recall {(found[:, :, None] == exact[:, None]).any(axis=2).mean():.3f}"
 
 
 def main() -> None:

@@ -22,8 +22,8 @@ STEPS = {
     "cellgaps.cogaps.chains": {"Runner.run": COMPUTING},
     "cellgaps.results.factorization": {"Factorization.save": SAVING},
     "cellgaps.sclrtc.blocks": {"Block.finished": CONVERTING, "Block.marked": CONVERTING},
-    "cellgaps.jobs.imputing": {"ImputeJob.impute": CONVERTING},
-    "cellgaps.sclrtc.problem": {"find_all_members": COMPUTING, "_native.impute_cells": COMPUTING},
+    "cellgaps.jobs.imputing": {"ImputeJob.impute": CONVERTING, "learn": COMPUTING},
+    "cellgaps.sclrtc.problem": {"_native.impute_cells": COMPUTING},
     "cellgaps.jobs.stream": {"stream": SAVING, "_Writer.append": SAVING, "_Writer.flush": SAVING},
 }
 

@@ -85,34 +85,56 @@ def paper(counts, k=5, p=5, tucker_threshold=0.05, cells=None, **admm):
     return result[cells]
 
 
-def evidence(counts, members, weights):
-    """The logged matrix, sizes and limits; then each gene's detection rate and level around each cell."""
+def neighbour_weights(points, members):
+    """A Gaussian of the distance, times the number of members that two cells share, as a steep step."""
+    distances = np.linalg.norm(points[members] - points[:, None], axis=2)
+    reach = distances[:, :10].max(axis=1)
+    shared = np.array([[len(set(cells) & set(members[other])) for other in cells] for cells in members])
+    weights = shared * np.exp(-(distances**2) / (reach[:, None] * reach[members]))
+    weights[:, 0] = 0
+    weights = (weights / weights.max(axis=1, keepdims=True)) ** 4
+    return (1 + 0.33**4) * weights / (weights + 0.33**4)
+
+
+def neighbourhood(counts, members, weights):
+    """Every cell's size, and the levels, sizes and weights of the neighbours that count, the weightiest first."""
     sizes = counts.sum(axis=1) / np.median(counts.sum(axis=1))
-    scaled = counts / sizes[:, None]
-    limits = np.array([np.sort(row[row > 0])[np.count_nonzero(row) // 20] for row in scaled])
-    logged = np.log1p(scaled)
-    votes = np.repeat(weights[:, :, None], counts.shape[1], axis=2).astype(float)
-    votes[:, 0] *= counts > 0
-    votes /= votes.sum(axis=1, keepdims=True)
-    rates = (votes * (logged[members] > 0)).sum(axis=1)
-    levels = np.expm1((votes * logged[members]).sum(axis=1) / np.maximum(rates, 1e-30))
-    return logged, sizes, limits, rates, levels
+    order = [at for at in np.argsort(-weights, kind="stable") if weights[at] >= 0.02]
+    return sizes, (counts / sizes[:, None])[members[order]], sizes[members[order]], weights[order].astype(float)
 
 
-def default(counts, members, weights, cell, settings):
-    """One cell's row under the default or the denoise preset, given the tensors' cells and their weights."""
-    logged, sizes, limits, rates, levels = evidence(counts, members, weights)
-    rate, level, limit = rates[cell], levels[cell], limits[cell]
-    if settings.replace_observed:
-        chance = rate * (1 - np.exp(-rate * level / np.median(limits))) ** settings.shrinkage
-    else:
-        around = np.average(limits[members[cell, 1:]], weights=weights[cell, 1:])
-        chance = rate ** (settings.shrinkage * np.sqrt(limit * around) / np.maximum(level, limit))
-    genes = (rate >= settings.min_detection) & (chance >= settings.min_chance)
-    tensor = complete(logged[members[cell].reshape(settings.p, settings.k)][:, :, genes].T)
+def default(counts, members, weights, settings):
+    """The row of the first of `members`, for UMI counts of under 128 genes and a cell that does not stand apart."""
+    (sizes, levels, depths, weights), cell = neighbourhood(counts, members, weights), members[0]
+    rate, least = np.average(levels > 0, axis=0, weights=weights), settings.min_detection
+    genes = rate > least
+    rate, levels = rate[genes], levels[:, genes]
+    molecules = (1 - rate) * np.average(levels, axis=0, weights=weights) / rate
+    molecule = np.quantile(molecules[molecules > 1e-6], 0.5, method="higher")
+    chance = np.minimum(4 * molecule / np.maximum(molecules, 1e-30) + 0.2 / np.maximum(1 - rate, 0.2), 1) ** 2
+    error = np.sqrt(least * (1 - least) * np.sum(weights**2)) / weights.sum()
+    share = rate * chance * (chance >= settings.min_chance) * np.minimum((rate - least) / (1.5 * error), 1)
+    closest = np.vstack([counts[cell, genes] / sizes[cell], levels])[: settings.k * settings.p]
+    level = np.expm1(complete(np.log1p(closest).reshape(settings.p, settings.k, -1).T)[:, 0, 0])
     row = np.zeros(counts.shape[1])
-    if settings.replace_observed:
-        row[genes] = np.expm1(truncate(tensor, settings.smoothing)[:, 0, 0]).clip(0)
-        return row * chance * sizes[cell]
-    row[genes] = np.expm1(tensor[:, 0, 0]).clip(limit)
-    return np.where(counts[cell] > 0, counts[cell], row * chance * sizes[cell])
+    row[genes] = np.maximum(level, min(molecule, 1 / np.average(depths, weights=weights))) * share * sizes[cell]
+    return np.where(counts[cell] > 0, counts[cell], row)
+
+
+def gamma_posterior(mean, variance, measured, exposure, outlying):
+    """The mean and variance of a rate after a Poisson count, with the prior widened if the count lies far out."""
+    highest = np.maximum(measured, mean)
+    variance = np.maximum(variance, ((measured - mean) ** 2 / outlying - highest / exposure) * mean / highest)
+    shape, rate = mean**2 / variance + measured * exposure, mean / variance + exposure
+    return shape / rate, shape / rate**2
+
+
+def denoise(counts, members, weights, priors):
+    """The row of the first of `members` and its SDs, for UMI counts and a cell that does not stand apart."""
+    (sizes, levels, depths, weights), cell = neighbourhood(counts, members, weights), members[0]
+    (mean, between, within), shares = priors.astype(float), weights * depths / (weights @ depths)
+    exposure = 1 / (np.sum(shares**2 / depths) + within * mean * np.sum(shares**2))
+    local, variance = gamma_posterior(mean, between * mean**2, shares @ levels, exposure, 4)
+    variance += within * (local**2 + variance)
+    level, variance = gamma_posterior(local, variance, counts[cell] / sizes[cell], sizes[cell], 9)
+    return level * sizes[cell], np.sqrt(variance) * sizes[cell]

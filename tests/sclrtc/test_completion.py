@@ -13,6 +13,7 @@ SOLVERS = ["reweighted", "admm"]
 def complete(tensor, **options):
     genes, k, p = tensor.shape
     rows = np.ascontiguousarray(tensor.transpose(0, 2, 1).reshape(genes, -1), np.float32)
+    options = {"tolerance": 1e-3} | options if options.get("solver") == "reweighted" else options
     settings = resolve_settings("default", k=k, p=p, **options)
     values, steps, converged = _native.complete_tensor(_native.Job(1, lambda _: None), rows, settings)
     return values.reshape(genes, p, k).transpose(0, 2, 1), steps, converged

@@ -39,7 +39,7 @@ def test_pickled_parts_give_the_bits_of_the_whole(data, same, cuts):
     for start, stop in pairwise(cuts):
         blocks.append(complete_cells(pickle.loads(pickle.dumps(problem.part(start, stop))), _native.Job(2, int)))
     assert same(blocks.joined().to_matrix(400), cg.impute(data, **options).matrix)
-    assert len(problem.part(50, 51).limits) == 30
+    assert len(problem.part(50, 51).cells.sizes) == 30
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -117,8 +117,9 @@ def test_a_layer_is_read_and_a_key_is_written(data, imputed, same):
 
 
 def test_cells_that_did_not_converge_are_counted(data):
-    with pytest.warns(cg.ConvergenceWarning, match="300 of 300 cells did not converge in 1 steps"):
-        cells = cg.impute(data, max_steps=1, tolerance=1e-6).cells
+    with pytest.warns(cg.ConvergenceWarning, match="of 300 cells did not converge in 1 steps") as warned:
+        cells = cg.impute(data, max_steps=1, tolerance=1e-6).cells.filter(left_alone=False)
+    assert str(warned[0].message).startswith(f"{len(cells)} of")
     assert not cells["converged"].any()
     assert (cells["steps"] == 1).all()
 
@@ -172,8 +173,8 @@ def test_any_matrix_in_any_batches_gives_positive_finite_values(counts, preset, 
 @pytest.mark.parametrize(
     "option",
     [
-        *({"k": 4}, {"p": 3}, {"neighbors": "correlation"}, {"min_detection": 0.5}, {"min_chance": 0.5}),
-        *({"shrinkage": 0}, {"tucker_threshold": 0.2}, {"replace_observed": True}, {"alpha": (1, 1, 1)}),
+        *({"k": 4}, {"p": 4}, {"neighbors": "correlation"}, {"min_detection": 0.5}, {"min_chance": 0.5}),
+        *({"zeros": "all"}, {"tucker_threshold": 0.2}, {"replace_observed": True}, {"alpha": (1, 1, 1)}),
         *({"solver": "admm"}, {"rho": 0.01}, {"tolerance": 1e-3}, {"seed": 1}, {"scale": "log"}),
     ],
     ids=str,
@@ -193,8 +194,10 @@ def test_every_option_acts(data, same, option):
         ({"alpha": (1, 2)}, "three weights"),
         ({"alpha": (0, 0, 0)}, "a weight above zero"),
         ({"rho": 1, "solver": "reweighted"}, "rho belongs to"),
-        ({"smoothing": 0.1}, "smoothing acts only"),
-        ({"preset": "paper", "min_chance": 0.1}, "min_chance acts only"),
+        ({"sd": True}, "sd needs preset"),
+        ({"preset": "denoise", "solver": "admm"}, "solver would do nothing"),
+        ({"preset": "paper", "replace_observed": True}, "cannot be used with"),
+        ({"preset": "paper", "min_chance": 0.1}, "min_chance would do nothing"),
         ({"tolerance": float("nan")}, "tolerance must be a number"),
         ({"scale": "log"}, "no logarithm of expression"),
         ({"batch_key": "donor"}, "donor"),

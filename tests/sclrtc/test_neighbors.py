@@ -5,78 +5,74 @@ from scipy.spatial.distance import cdist
 
 import cellgaps as cg
 from cellgaps import _native
-from cellgaps.data.sparse import to_native
-from cellgaps.sclrtc import approximate, neighbors
-from cellgaps.sclrtc.settings import PRESETS
+from cellgaps.data.scale import Scale
+from cellgaps.sclrtc import neighbors, prepare
+from cellgaps.sclrtc.depths import Cells
 from reference import sclrtc as reference
 
-
-def nothing(_):
-    pass
+JOB = _native.Job(2, int)
 
 
-JOB = _native.Job(2, nothing)
+def as_cells(values):
+    return Cells(sp.csr_matrix(values, dtype=np.float32), Scale("counts"), *np.ones((2, len(values)), np.float32))
 
 
-@pytest.mark.parametrize(("n", "dimensions", "count"), [(1, 3, 4), (5, 1, 9), (64, 20, 1), (65, 7, 30), (333, 20, 30)])
-def test_the_exact_search_finds_the_nearest(n, dimensions, count):
+def search(points, count, scanned, threads=2):
+    return [table.reshape(-1, count) for table in _native.nearest(_native.Job(threads, int), points, count, scanned)]
+
+
+@pytest.mark.parametrize(("n", "dimensions", "count"), [(2, 3, 4), (5, 1, 9), (64, 20, 2), (65, 7, 30), (333, 32, 30)])
+def test_the_exact_search_finds_and_weighs_the_nearest(n, dimensions, count):
     points = np.random.default_rng(n).normal(size=(n, dimensions)).astype(np.float32)
-    squares, found = (table.reshape(n, count) for table in _native.nearest(JOB, points, count))
-    distances = cdist(points, points, "sqeuclidean")
-    assert np.array_equal(found[:, :n], reference.closest(distances, count))
-    assert np.allclose(squares[:, 1:n], np.sort(distances)[:, 1:count], rtol=1e-5)
+    found, weights = search(points, count, n)
+    assert np.array_equal(found[:, :n], reference.closest(cdist(points, points), count))
+    assert np.allclose(weights[:, :n], reference.neighbour_weights(points, found[:, :n]), rtol=1e-4)
     assert (found[:, n:] == _native.ABSENT).all()
+    assert not weights[:, n:].any()
 
 
-@pytest.mark.parametrize("n_cells", [400, 60_000])
-def test_components_are_the_leading_ones_whether_or_not_they_are_fitted_to_a_sample(n_cells):
+def test_the_axes_are_the_leading_components_of_the_scaled_genes():
     random = np.random.default_rng(0)
-    means = random.gamma(1, size=(n_cells, 4)) * [8, 4, 2, 1] @ random.gamma(0.3, size=(4, 50))
-    dense = random.poisson(means).astype(np.float32)
-    found = _native.principal_components(JOB, to_native(sp.csr_matrix(dense)), 0).reshape(n_cells, -1)
-    u, s, _ = np.linalg.svd(dense - dense.mean(axis=0, dtype=float), full_matrices=False)
+    counts = random.poisson(random.gamma(1, size=(400, 4)) * [8, 4, 2, 1] @ random.gamma(0.3, size=(4, 90)))
+    cells = as_cells(counts).native()
+    scalings, loadings, centre, variances = _native.learn_axes(JOB, cells, 0)
+    found = _native.project_on_axes(JOB, cells, scalings, loadings.reshape(90, -1)).reshape(400, -1) - centre
+    scaled = np.minimum(np.log1p(counts) * scalings[::2], scalings[1::2])
+    assert np.all((scaled.std(axis=0) > 0.6) & (scaled.std(axis=0) < 2.001))
+    u, s, _ = np.linalg.svd(scaled - scaled.mean(axis=0), full_matrices=False)
     assert np.allclose(np.abs((found[:, :4] * u[:, :4]).sum(axis=0)), s[:4], rtol=1e-3)
-    assert np.allclose(np.linalg.norm(found[:, :4], axis=0), s[:4], rtol=1e-3)
+    assert np.allclose(variances[:4], s[:4] ** 2 / 400, rtol=1e-3)
 
 
 def test_the_papers_tensors_hold_the_cells_of_the_slow_version():
-    logged = np.log2(
-        1 + np.random.default_rng(0).gamma(1, 9, (150, 60)) * (np.random.default_rng(1).random((150, 60)) < 0.5)
-    )
-    natural = sp.csr_matrix(np.c_[logged, np.zeros((150, 500))] * np.log(2), dtype=np.float32)
-    members, weights = neighbors.find_members(natural, PRESETS["paper"], 0, 2, nothing)
-    assert np.array_equal(members.reshape(-1, 5, 5), reference.paper_members(logged, 5, 5))
+    values = np.random.default_rng(0).gamma(1, 9, (150, 60)) * (np.random.default_rng(1).random((150, 60)) < 0.5)
+    members, weights = neighbors.most_correlated(as_cells(np.c_[values, np.zeros((150, 500))]), 5, 5, JOB)
+    assert np.array_equal(members.reshape(-1, 5, 5), reference.paper_members(np.log2(1 + values), 5, 5))
     assert (weights == 1).all()
 
 
-@pytest.fixture
-def sparing(monkeypatch):
-    """Makes small inputs take the approximate search, which then scans a fraction of them."""
-    monkeypatch.setattr(neighbors, "LARGEST_EXACT_SEARCH", 100)
-    monkeypatch.setattr(approximate, "SCANNED", 600)
-    monkeypatch.setattr(approximate, "SCANNED_PART", 1)
-    monkeypatch.setattr(approximate, "SHARE", 500)
-
-
-def test_the_approximate_search_finds_most_and_is_repeatable(sparing):
-    points = (np.random.default_rng(0).normal(size=(4000, 20)) * 0.8 ** np.arange(20)).astype(np.float32)
-    (squares, found), *others = (approximate.approximate_nearest(points, 30, 5, n, nothing) for n in (1, 2, 7))
-    exact = _native.nearest(JOB, points, 30)[1].reshape(found.shape)
+def test_the_approximate_search_finds_most_and_is_repeatable():
+    points = (np.random.default_rng(0).normal(size=(6000, 20)) * 0.8 ** np.arange(20)).astype(np.float32)
+    (found, weights), *others = (search(points, 30, 1200, threads) for threads in (1, 2, 7))
+    exact = search(points, 30, 6000)[0]
     assert 0.9 < (found[:, :, None] == exact[:, None]).any(axis=2).mean() < 1
-    assert np.array_equal(found[:, 0], np.arange(4000))
-    assert np.allclose(squares[:, 1:], np.square(points[found[:, 1:]] - points[:, None]).sum(axis=2), rtol=0.01)
-    assert all(np.array_equal(squares, other[0]) and np.array_equal(found, other[1]) for other in others)
+    assert np.array_equal(found[:, 0], np.arange(6000))
+    assert all(np.array_equal(found, other[0]) and np.array_equal(weights, other[1]) for other in others)
 
 
-def test_the_approximate_search_puts_each_of_many_twins_first(sparing):
-    found = approximate.approximate_nearest(
-        np.repeat(np.eye(20, dtype=np.float32)[:2], 1500, axis=0), 30, 0, 2, nothing
-    )[1]
+def test_the_approximate_search_puts_each_of_many_twins_first():
+    found = search(np.repeat(np.eye(20, dtype=np.float32)[:2], 1500, axis=0), 30, 600)[0]
     assert np.array_equal(found[:, 0], np.arange(3000))
     assert (found[:, 1:] != found[:, :1]).all()
     assert (found // 1500 == found[:, :1] // 1500).all()
 
 
-def test_imputing_through_the_approximate_search_gives_nearly_the_same(sparing, data, imputed):
-    gap = cg.impute(data, seed=0).matrix - imputed.matrix
-    assert 0 < np.linalg.norm(gap.data) < 0.01 * np.linalg.norm(imputed.matrix.data)
+@pytest.mark.parametrize("preset", ["default", "denoise"])
+def test_learning_from_a_sample_is_nearly_as_good(monkeypatch, data, preset):
+    def error():
+        found = cg.impute(data, preset=preset, seed=0).matrix
+        return np.linalg.norm((found.log1p() - data.layers["truth"].log1p()).data)
+
+    from_all = error()
+    monkeypatch.setattr(prepare, "SAMPLE", 150)
+    assert 0 < abs(error() / from_all - 1) < 0.05

@@ -12,9 +12,8 @@ import pytest
 
 import cellgaps as cg
 from cellgaps.cli import main
-from cellgaps.jobs import stream
+from cellgaps.jobs import imputing, stream
 from cellgaps.running.checkpoint import Checkpoint
-from cellgaps.sclrtc import problem
 
 
 def test_a_saved_result_loads_as_it_was(imputed, same, tmp_path):
@@ -108,7 +107,7 @@ def test_a_resumed_run_does_only_the_rest(data, same, tmp_path, monkeypatch, com
     first = cg.impute(data, checkpoint=tmp_path / "run", threads=1)
     journal = tmp_path / "run.cells"
     journal.write_bytes(damage(journal.read_bytes()))
-    monkeypatch.delattr(problem, "find_all_members")
+    monkeypatch.delattr(imputing, "learn")
     for expected in (redone, []):
         computed.clear()
         resumed = cg.impute(data, checkpoint=tmp_path / "run", threads=1)
@@ -126,7 +125,7 @@ def test_cells_left_by_another_run_are_not_reused(data, same, tmp_path):
 
 def test_a_checkpoint_of_another_run_is_refused(data, tmp_path):
     cg.impute(data, checkpoint=tmp_path / "run", seed=0)
-    for options, message in [({"seed": 1}, "seed=0"), ({"k": 3}, "k=6"), ({"layer": "truth"}, "other data")]:
+    for options, message in [({"seed": 1}, "seed=0"), ({"k": 3}, "k=5"), ({"layer": "truth"}, "other data")]:
         with pytest.raises(cg.InputError, match=message):
             cg.impute(data, checkpoint=tmp_path / "run", **options)
     (tmp_path / "other.cells").write_text("someone's list of cells")

@@ -34,13 +34,38 @@ def test_the_paper_preset_matches_the_slow_version(data, options):
     assert np.array_equal(found[~zeros], counts[cells][~zeros])
 
 
-@pytest.mark.parametrize("preset", ["default", "denoise"])
-def test_the_other_presets_match_the_slow_version(data, preset):
-    problem = ImputeJob(Execution(seed=0), data, preset=preset, seed=0).problem()
-    counts, found = data.X.toarray().astype(float), cg.impute(data, preset=preset, seed=0, tolerance=1e-3).matrix
+@pytest.fixture(scope="module")
+def umis():
+    counts = cg.simulate(200, 120, library_size=250, seed=0).X.toarray().astype(float)
+    return counts[:, counts.any(axis=0)]
+
+
+def test_the_default_matches_the_slow_version(umis):
+    problem, found = ImputeJob(Execution(seed=0), umis).problem(), cg.impute(umis, seed=0, tolerance=1e-3).matrix
     for cell in (0, 150):
-        expected = reference.default(counts, problem.members, problem.weights, cell, problem.settings)
-        assert np.allclose(found[cell].toarray()[0], expected, rtol=0.02, atol=0)
+        expected = reference.default(umis, problem.members[cell], problem.weights[cell], problem.settings)
+        assert np.allclose(found[cell].toarray()[0], expected, rtol=0.03, atol=0)
+
+
+def test_denoise_matches_the_slow_version(umis):
+    problem = ImputeJob(Execution(seed=0), umis, preset="denoise").problem()
+    found = cg.impute(umis, preset="denoise", sd=True, seed=0)
+    for cell in (0, 150):
+        values, sds = reference.denoise(umis, problem.members[cell], problem.weights[cell], problem.priors[0])
+        assert np.allclose(found.matrix[cell].toarray()[0], values * (values >= 1e-3), rtol=1e-3, atol=0)
+        assert np.allclose(found.sd[cell].toarray()[0], sds * (values >= 1e-3), rtol=1e-3, atol=0)
+
+
+def test_the_default_tolerance_is_close_to_the_optimum(simulated, imputed):
+    exact, filled = cg.impute(simulated, seed=0, tolerance=1e-3).matrix, imputed.filled
+    assert relative_error(*(np.log1p(matrix[filled]) for matrix in (imputed.matrix, exact))) < 0.06
+
+
+@pytest.mark.parametrize("change", [lambda x: x[:, :12], lambda x: x[np.arange(300) // 10], lambda x: x // 30])
+def test_few_genes_twin_cells_and_few_counts_take_few_steps(simulated, change):
+    cells = cg.impute(change(simulated.X.toarray()), seed=0).cells
+    assert cells["converged"].all()
+    assert cells["steps"].mean() < 6
 
 
 def squared_error(matrix, expected):
@@ -52,24 +77,56 @@ def test_the_default_brings_counts_closer_to_those_before_dropout(simulated, imp
     assert squared_error(imputed.matrix, truth) < 0.7 * squared_error(simulated.X, truth)
 
 
-def test_denoise_brings_counts_closer_to_their_means():
+def two_types(n_rare, n_common=200):
+    """Counts and their means. Each type has 60 genes that the other lacks."""
     random = np.random.default_rng(0)
-    means = random.gamma(1, 3, (3, 300))[np.arange(210) % 3]
-    counts = sp.csr_matrix(random.poisson(means))
-    assert squared_error(cg.impute(counts, preset="denoise", seed=0).matrix, means) < 0.5 * squared_error(counts, means)
-
-
-@pytest.mark.parametrize("n_rare", [6, 100])
-def test_a_marker_is_filled_in_its_own_type_and_in_no_other(n_rare):
-    random = np.random.default_rng(0)
-    is_rare = np.arange(200) < n_rare
-    means = np.full((200, 300), 3.0)
+    is_rare = np.arange(n_rare + n_common) < n_rare
+    means = np.tile(random.gamma(0.5, 2, 600), (len(is_rare), 1))
     means[is_rare, :60] = means[~is_rare, 60:120] = 0
-    means[~is_rare, :60] = means[is_rare, 60:120] = 12
-    counts = random.poisson(means) * (random.random(means.shape) < 0.85)
-    filled = cg.impute(counts, seed=0).filled.toarray()
-    assert filled[(means == 12) & (counts == 0)].mean() > 0.97
-    assert filled[means == 0].mean() < 0.01
+    means[~is_rare, :60] = means[is_rare, 60:120] = 5
+    return random.poisson(means) * (random.random(means.shape) < 0.9), means
+
+
+@pytest.mark.parametrize("amplification", [1, 50])
+@pytest.mark.parametrize("n_rare", [6, 100])
+def test_a_marker_is_filled_in_its_own_type_and_in_no_other(n_rare, amplification):
+    counts, means = two_types(n_rare)
+    reads = np.random.default_rng(1).poisson(np.random.default_rng(2).gamma(counts, amplification))
+    filled = cg.impute(counts if amplification == 1 else reads, seed=0).filled.toarray()
+    assert filled[:n_rare][((means == 5) & (counts == 0))[:n_rare]].mean() > 0.97
+    assert not filled[means == 0].any()
+
+
+@pytest.mark.parametrize("preset", ["default", "denoise"])
+@pytest.mark.parametrize("n_rare", [1, 2, 3, 6])
+def test_a_few_cells_gain_no_marker_of_the_common_type_and_keep_their_own(n_rare, preset):
+    counts, _ = two_types(n_rare)
+    found = cg.impute(counts, preset=preset, seed=0).matrix[:n_rare].toarray()
+    assert found[:, :60].mean() < 0.1
+    assert found[:, 60:120].sum() > 0.9 * counts[:n_rare, 60:120].sum()
+
+
+@pytest.mark.parametrize("preset", ["default", "denoise"])
+def test_a_cell_without_kin_is_left_alone_and_reported(preset):
+    counts, _ = two_types(1)
+    result = cg.impute(counts, preset=preset, seed=0)
+    assert result.cells["left_alone"].arg_true().to_list() == [0]
+    assert np.array_equal(result.matrix[0].toarray()[0], counts[0])
+
+
+def test_a_gene_that_is_either_high_or_off_is_not_filled():
+    counts, _ = two_types(0)
+    counts[:, -1] = 200 * (np.arange(len(counts)) % 4 == 0)
+    assert cg.impute(counts, seed=0).filled[:, -1].mean() < 0.05
+
+
+@pytest.mark.parametrize("n_rare", [1, 3, 6])
+def test_b_cells_among_t_cells_gain_no_t_markers(shared, n_rare):
+    data = cg.read(shared / "data" / "pbmc3k.h5ad")
+    labels, genes = data.obs["label"].astype(str), data.var_names.get_indexer(["CD3D", "CD3E", "IL32"])
+    b_cells = np.flatnonzero((labels == "B") & (data.X[:, genes].getnnz(axis=1) == 0))[:n_rare]
+    chosen = np.r_[b_cells, np.flatnonzero(labels.str.contains("CD4"))[:400]]
+    assert cg.impute(data.X[chosen], seed=0).matrix[:n_rare][:, genes].mean() < 0.1
 
 
 def test_shuffled_genes_gain_no_correlation(simulated):
@@ -77,14 +134,6 @@ def test_shuffled_genes_gain_no_correlation(simulated):
     found = cg.impute(shuffled, seed=0).matrix.toarray()[:, np.argsort(-(shuffled > 0).var(axis=0))[:100]]
     correlations = np.corrcoef(np.log1p(found).T)[np.triu_indices(100, 1)]
     assert (np.abs(correlations) > 0.3).mean() < 0.001
-
-
-def test_denoise_replaces_observed_values_and_stores_no_zero(data):
-    result = cg.impute(data, preset="denoise", seed=0)
-    observed = data.X.toarray() > 0
-    assert (result.matrix.toarray() != data.X.toarray())[observed].mean() > 0.99
-    assert result.matrix.data.min() > 0
-    assert np.array_equal(result.filled.toarray(), (result.matrix.toarray() > 0) & ~observed)
 
 
 def test_cd3e_is_filled_in_t_cells_and_stays_zero_in_b_cells(shared):

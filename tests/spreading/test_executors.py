@@ -155,8 +155,8 @@ def test_a_rerun_imputes_only_the_rest_from_slices(counts, tmp_path, small_block
         cg.impute(counts, seed=0, checkpoint=tmp_path / "run", executor=first)
     assert_same_imputation(cg.impute(counts, checkpoint=tmp_path / "run", executor=rest), cg.impute(counts, seed=0))
     parts = [part for _, part in first.calls + rest.calls]
-    assert sum(len(part.sizes) for part in parts) == counts.n_obs
-    assert max(len(part.limits) for part in parts) < counts.n_obs
+    assert sum(len(part.members) for part in parts) == counts.n_obs
+    assert max(len(part.cells.sizes) for part in parts) < counts.n_obs
 
 
 def test_what_is_no_executor_is_refused(counts):

@@ -48,7 +48,19 @@ def test_an_imputation_opens_and_its_checkpoint_repeats_it(folder):
     assert_array_equal(values[COUNTS > 0], COUNTS[COUNTS > 0])
     assert_array_equal(stored.filled.toarray(), values != COUNTS)
     assert stored.cells["filled"].sum() == stored.filled.nnz > 0
-    assert_array_equal(cg.impute(COUNTS, checkpoint=folder / "impute.checkpoint").matrix.toarray(), values)
+    with pytest.warns(UserWarning, match="finished cells are kept"):
+        assert_array_equal(cg.impute(COUNTS, checkpoint=folder / "impute.checkpoint").matrix.toarray(), values)
+
+
+@pytest.mark.filterwarnings("ignore:the checkpoint's finished cells")
+def test_an_unfinished_imputation_is_finished_by_todays_method(folder):
+    journal = folder / "impute.checkpoint.cells"
+    journal.write_bytes(journal.read_bytes()[:-100])
+    with pytest.raises(cg.InputError, match="made with k=6"):
+        cg.impute(COUNTS, k=4, checkpoint=folder / "impute.checkpoint")
+    for _ in range(2):
+        resumed = cg.impute(COUNTS, checkpoint=folder / "impute.checkpoint")
+        assert_array_equal(resumed.matrix.toarray(), cg.impute(COUNTS, seed=resumed.seed).matrix.toarray())
 
 
 def test_a_fit_in_subsets_opens_and_its_checkpoint_repeats_it(folder):

@@ -18,7 +18,7 @@ from cellgaps.options import RunOptions, documented
 from cellgaps.results.imputation import ANNOTATED, Imputation
 from cellgaps.running.execution import Execution
 from cellgaps.running.tasks import Executor
-from cellgaps.sclrtc.settings import ImputeOptions, Neighbors, Preset, Settings, Solver
+from cellgaps.sclrtc.settings import ImputeOptions, Neighbors, Preset, Settings, Solver, Zeros
 
 
 @documented(ImputeOptions, Settings, RunOptions)
@@ -30,16 +30,16 @@ def impute(
     layer: str | None = None,
     batch_key: "CellValues | None" = None,
     genes: "GeneSelection | None" = None,
+    sd: bool = ImputeOptions.sd,
     key_added: str | None = None,
     k: int | None = None,
     p: int | None = None,
     neighbors: Neighbors | None = None,
+    zeros: Zeros | None = None,
     min_detection: float | None = None,
     min_chance: float | None = None,
-    shrinkage: float | None = None,
     tucker_threshold: float | None = None,
     replace_observed: bool | None = None,
-    smoothing: float | None = None,
     alpha: Sequence[float] | None = None,
     solver: Solver | None = None,
     rho: float | None = None,
@@ -61,8 +61,8 @@ def impute(
         scale: What the values are: "counts", "linear", "sqrt", "log", or logarithms of a base ("ln", "log2", "log10"
             or a number). "auto" tells from the values and the file, and refuses where they leave it in doubt.
         layer: A layer to read in place of X, or "raw".
-        key_added: Also writes into the AnnData `layers[key]`, `layers[key + "_filled"]`, `uns[key]`, and the obs
-            columns `key + "_filled"`, `key + "_steps"` and `key + "_converged"`.
+        key_added: Also writes into the AnnData `layers[key]`, `layers[key + "_filled"]`, any `layers[key + "_sd"]`,
+            `uns[key]`, and the obs columns `key + "_filled"`, `"_steps"`, `"_converged"` and `"_left_alone"`.
 
     >>> import cellgaps as cg
     >>> data = cg.simulate(100, 200, seed=0)
@@ -72,7 +72,7 @@ def impute(
     """
     options = dict(locals())
     target = receiver_of_key(data, key_added, layer)
-    if key_added is not None and layer in (key_added, f"{key_added}_filled"):
+    if key_added is not None and layer in (key_added, f"{key_added}_filled", f"{key_added}_sd"):
         raise InputError(f"key_added={key_added!r} would overwrite the input, layer {layer!r}")
     del options["key_added"]
     with Execution.of(options) as execution:
@@ -81,7 +81,7 @@ def impute(
     if target is not None and key_added is not None:
         target.layers[key_added] = result.matrix.copy()
         result.record(target, key_added)
-    job.warn_of_unsettled(result.cells)
+    job.report(result.cells)
     return result
 
 
@@ -99,5 +99,5 @@ def impute_to_file(data: Data, path: FilePath, **options: Any) -> pl.DataFrame:
             result = job.in_memory()
             result.save(path)
             cells = result.cells
-    job.warn_of_unsettled(cells)
+    job.report(cells)
     return cells

@@ -22,7 +22,7 @@ from cellgaps.results.codec import save_result
 
 KEY = "imputation"
 ANNOTATED = (".h5ad", ".zarr")
-CELL_COLUMNS = pl.Schema({"filled": pl.Int64, "steps": pl.Int64, "converged": pl.Boolean})
+CELL_COLUMNS = pl.Schema({"filled": pl.Int64, "steps": pl.Int64, "converged": pl.Boolean, "left_alone": pl.Boolean})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,9 +32,12 @@ class Imputation:
     matrix: Matrix
     """Cells x genes, in the input's order and on its scale."""
     cells: pl.DataFrame
-    """For each `cell`: how many genes were `filled`, the solver's `steps`, and whether it `converged`."""
+    """For each `cell`: how many genes were `filled`, the solver's `steps`, whether it `converged`, and whether it
+    was `left_alone` because no other cell could share its expression."""
     options: dict[str, Any]
     """The preset, the seed, the scale and every setting, as used."""
+    sd: "Matrix | None"
+    """With `sd=True`, the standard deviation of every entry of `matrix`."""
     _is_filled: npt.NDArray[np.bool_]
     _annotations: anndata.AnnData
     _inputs: tuple[Path, ...] = ()
@@ -51,7 +54,7 @@ class Imputation:
 
     @property
     def scale(self) -> str:
-        """What the input was taken to be, and so what the matrix is: "linear" or "log"."""
+        """What the input was taken to be, and so what the matrix is: "linear", "log" or "sqrt"."""
         return str(self.options["scale"])
 
     @cached_property
@@ -62,8 +65,8 @@ class Imputation:
     def to_anndata(self, *, copy: bool = True) -> anndata.AnnData:
         """A new AnnData with the imputed matrix as X, and the input's annotations, layers and `.raw`.
 
-        It also has `layers["imputation_filled"]`, `obs["imputation_filled"]`, `obs["imputation_steps"]`,
-        `obs["imputation_converged"]` and the options in `uns["imputation"]`. With `copy=False`, it shares the matrices.
+        It also has `layers["imputation_filled"]`, any `layers["imputation_sd"]`, each column of `cells` as
+        `obs["imputation_" + column]`, and the options in `uns["imputation"]`. With `copy=False`, it shares matrices.
         """
         data = fresh_copy(self._annotations, self.matrix.copy() if copy else self.matrix, layers=True, share=not copy)
         drop_stale_log_note(data, self.scale)
@@ -81,6 +84,9 @@ class Imputation:
     def record(self, data: anndata.AnnData, key: str) -> None:
         """Writes all but the matrix itself into `data`, under names that start with `key`."""
         data.layers[f"{key}_filled"] = self.filled.copy()
+        data.layers.pop(f"{key}_sd", None)
+        if self.sd is not None:
+            data.layers[f"{key}_sd"] = self.sd.copy()
         record_cells(data, key, self.cells, self.options)
 
     @classmethod
@@ -99,8 +105,11 @@ class Imputation:
             filled = sp.csr_matrix(signs.multiply(filled))
             both = sp.csr_matrix(signs + filled)
         both.sort_indices()
-        table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged)
-        return cls(matrix, table, options, both.data > 1, fresh_copy(data, None, layers=True, share=True))
+        # Format version 1 left no cell alone.
+        left_alone = np.asarray(data.obs.get(f"{KEY}_left_alone", np.zeros(data.n_obs, np.bool_)))
+        table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged, left_alone)
+        sd = sp.csr_matrix(data.layers[f"{KEY}_sd"]) if f"{KEY}_sd" in data.layers else None
+        return cls(matrix, table, options, sd, both.data > 1, fresh_copy(data, None, layers=True, share=True))
 
 
 def cell_table(names: Names, *columns: npt.NDArray[Any]) -> pl.DataFrame:

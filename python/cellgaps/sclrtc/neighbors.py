@@ -1,50 +1,62 @@
 """Chooses the cells of every tensor, within one batch."""
 
 import math
-from typing import TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
-from cellgaps.data.sparse import Matrix, to_native
-from cellgaps.running.progress import Advance
-from cellgaps.sclrtc.settings import Settings
+from cellgaps.data.sparse import to_native, with_values
+from cellgaps.sclrtc.depths import Cells, Floats, NativeCells
 
 Members: TypeAlias = npt.NDArray[np.uint32]
-Floats: TypeAlias = npt.NDArray[np.float32]
 
-LARGEST_EXACT_SEARCH = 50_000
-"""Cells in a batch. The exact search is quadratic, but up to here it is faster than an index."""
-CLOSE = 4
-"""This many neighbours have full weight. So a type of one cell more than that is filled mainly from its own."""
-
-
-def find_members(
-    logged: Matrix, settings: Settings, seed: int, threads: int, advance: Advance
-) -> tuple[Members, Floats]:
-    """The K x P cells of each cell's tensor, itself first, and their weights. Advances twice for every cell."""
-    job, shape = _native.Job(threads, advance), (logged.shape[0], settings.k * settings.p)
-    if settings.neighbors == "correlation":
-        # Genes that were set aside would count in the correlations, and the paper's distances are in base 2.
-        kept = logged[:, np.unique(logged.indices[logged.data > 0])] * np.float32(1 / math.log(2))
-        members = _native.paper_members(job, to_native(kept), settings.k, settings.p).reshape(shape)
-        return members, (members != _native.ABSENT).astype(np.float32)
-    points = _native.principal_components(job, to_native(logged), seed).reshape(shape[0], -1)
-    if len(points) <= LARGEST_EXACT_SEARCH:
-        squares, members = _native.nearest(job, points, shape[1])
-    else:
-        from cellgaps.sclrtc.approximate import approximate_nearest
-
-        squares, members = approximate_nearest(points, shape[1], seed, threads, advance)
-    return members.reshape(shape), _weights(squares.reshape(shape))
+FEWEST_SCANNED, MOST_SCANNED = 12_000, 32_000
+"""The bounds on how many others a cell is compared with. Up to the first, the search is exact."""
+RARE = 3
+"""The paper sets aside the genes that are seen in this many cells or fewer."""
 
 
-def _weights(squares: Floats) -> Floats:
-    """A Gaussian kernel, as wide as each cell's surroundings are sparse. The squared distances are overwritten."""
-    close = squares[:, : CLOSE + 1]
-    width = close.max(axis=1, keepdims=True, where=close < np.inf, initial=np.finfo(np.float32).tiny)
-    with np.errstate(over="ignore", under="ignore"):
-        squares /= width
-        np.minimum(np.subtract(1, squares, out=squares), 0, out=squares)
-        return np.exp(squares, out=squares)
+class Axes(NamedTuple):
+    """Principal axes of scaled genes. They are learned from a sample, and place any cell of its batch."""
+
+    scalings: Floats
+    loadings: Floats
+    centre: Floats
+
+    @classmethod
+    def learn(cls, sample: NativeCells, seed: int, job: _native.Job) -> Self:
+        scalings, loadings, centre, variances = _native.learn_axes(job, sample, seed)
+        # An axis counts by its excess over the weakest, which is mostly noise. The strong ones are then damped, so that
+        # they do not drown the axis of a rare type.
+        excess, variances = variances - variances[-1], np.maximum(variances, np.finfo(np.float32).tiny)
+        weights = np.sqrt(excess / variances) / variances**0.375
+        return cls(scalings, loadings.reshape(-1, len(weights)) * weights, centre * weights)
+
+    def place(self, cells: NativeCells, job: _native.Job) -> Floats:
+        """The cells as directions. How far a cell lies from the centre says more of its depth than of its type."""
+        points = _native.project_on_axes(job, cells, self.scalings, self.loadings).reshape(-1, len(self.centre))
+        points -= self.centre
+        points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
+        return points
+
+
+def nearest(points: Floats, count: int, job: _native.Job) -> tuple[Members, Floats]:
+    """The `count` cells of each cell's tensor, itself first, and their weights. The job advances by one a cell."""
+    scanned = int(np.clip(32 * math.sqrt(len(points)), FEWEST_SCANNED, MOST_SCANNED))
+    members, weights = _native.nearest(job, points, count, scanned)
+    return members.reshape(-1, count), weights.reshape(-1, count)
+
+
+def usable_genes(cells: Cells) -> npt.NDArray[np.bool_]:
+    return np.bincount(cells.measured.indices, minlength=cells.measured.shape[1]) > RARE
+
+
+def most_correlated(cells: Cells, k: int, p: int, job: _native.Job) -> tuple[Members, Floats]:
+    """The paper's tensors, in which every cell has full weight. The job advances by two a cell."""
+    linear = with_values(cells.measured, cells.scale.to_linear(cells.measured.data))
+    seen = np.unique(linear.indices[linear.data >= _native.NEGLIGIBLE])
+    # Genes that are set aside would count in the correlations.
+    members = _native.paper_members(job, to_native(linear[:, seen[usable_genes(cells)[seen]]]), k, p).reshape(-1, k * p)
+    return members, (members != _native.ABSENT).astype(np.float32)

@@ -1,23 +1,33 @@
 """Blocks of imputed cells: the unit in which they are computed, kept in a checkpoint and written."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse as sp
 
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix
 
 
 class ImputedRows(NamedTuple):
-    """Consecutive cells as sparse rows. The first three fields have a value for each cell, the rest for each entry."""
+    """Consecutive cells as sparse rows. The first four fields have a value for each cell, the rest for each entry."""
 
     lengths: npt.NDArray[np.uint32]
     steps: npt.NDArray[np.uint32]
     converged: npt.NDArray[np.bool_]
+    left_alone: npt.NDArray[np.bool_]
     columns: npt.NDArray[np.uint32]
     values: npt.NDArray[np.floating[Any]]
     filled: npt.NDArray[np.bool_]
+    sds: npt.NDArray[np.float32]
+    """Empty unless they were asked for."""
+
+    @classmethod
+    def from_journal(cls, arrays: Mapping[str, npt.NDArray[Any]]) -> Self:
+        """Format version 1 left no cell alone, and had no SDs."""
+        return cls(**{"left_alone": np.zeros_like(arrays["converged"]), "sds": np.empty(0, np.float32), **arrays})
 
     def to_matrix(self, n_genes: int) -> Matrix:
         return sp.csr_matrix((self.values, self.columns.view(np.int32), self.offsets()), (len(self.lengths), n_genes))
@@ -31,7 +41,17 @@ class ImputedRows(NamedTuple):
         counts[has_entries] = np.add.reduceat(marks, self.offsets()[:-1][has_entries], dtype=np.uint32)
         return counts
 
-    def finished(self, measured: npt.NDArray[np.floating[Any]]) -> "ImputedRows":
+    def on_scale(self, scale: Scale, linear: npt.NDArray[np.float32], measured: npt.NDArray[Any]) -> Self:
+        """Takes linear values to the input's scale. Those that did not change get back what was `measured`."""
+        values, sds, observed = scale.from_linear(self.values), self.sds, np.flatnonzero(~self.filled)
+        if len(sds):  # Half the width of the interval of one SD serves where the slope of the scale is steep.
+            sds = scale.from_linear(self.values + sds) - scale.from_linear(np.maximum(self.values - sds, 0))
+            sds /= 2
+        is_kept = self.values[observed] == linear
+        values[observed[is_kept]] = measured[is_kept]
+        return self._replace(values=values, sds=sds)
+
+    def finished(self, measured: npt.NDArray[np.floating[Any]]) -> Self:
         """Gives the values that were left alone their `measured` precision, and drops those that became zero."""
         block = self
         if measured.dtype != np.float32:
@@ -42,7 +62,8 @@ class ImputedRows(NamedTuple):
         if (kept := block.values > 0).all():
             return block
         columns, values, filled = block.columns[kept], block.values[kept], block.filled[kept]
-        return ImputedRows(self.marked(kept), self.steps, self.converged, columns, values, filled)
+        sds = self.sds[kept] if len(self.sds) else self.sds
+        return self._replace(lengths=self.marked(kept), columns=columns, values=values, filled=filled, sds=sds)
 
 
 class RowBuffer:

@@ -9,11 +9,14 @@ from cellgaps.options import CHECKED_LATER, SWITCH, Kind, Options, choice, numbe
 
 Preset: TypeAlias = Literal["default", "paper", "denoise"]
 Solver: TypeAlias = Literal["reweighted", "admm"]
+Zeros: TypeAlias = Literal["likely", "all"]
 Neighbors: TypeAlias = Literal["components", "correlation"]
 
 MAX_TENSOR_CELLS = 200
-# The two solvers measure their residuals differently. At these tolerances each is within about 1% of the optimum.
-TOLERANCES = {"reweighted": 1e-2, "admm": 1e-3}
+TOLERANCES = {"reweighted": 0.05, "admm": 1e-3}
+"""The two solvers measure their residuals differently."""
+COMPLETING = ("zeros", "tucker_threshold", "alpha", "solver", "rho", "tolerance", "max_steps")
+JUDGING = ("min_detection", "min_chance")
 
 
 def _three_weights(name: str, value: Any) -> tuple[float, ...]:
@@ -34,7 +37,7 @@ class ImputeOptions(Options):
         "default",
         choice(Preset),
         '"default" fills likely dropouts and leaves observed values alone. "paper" is scLRTC as published, which fills '
-        'nearly every zero. "denoise" also replaces observed values, for plots and embeddings.',
+        'nearly every zero. "denoise" replaces every value by an estimate of the true expression.',
     )
     batch_key: Any = option(
         None,
@@ -49,25 +52,25 @@ class ImputeOptions(Options):
         nargs="+",
         metavar="GENE",
     )
+    sd: bool = option(False, SWITCH, 'With preset "denoise", also give the standard deviation of every estimate.')
 
 
 @dataclass(frozen=True)
 class Settings(Options):
     """Each of these changes one setting of the preset. The defaults shown are those of the default preset."""
 
-    k: int = option(6, whole(1, MAX_TENSOR_CELLS), "The cells in each matrix of a tensor.", flags=("-k",))
-    p: int = option(5, whole(1, MAX_TENSOR_CELLS), "The matrices in a tensor.", flags=("-p",))
+    k: int = option(5, whole(1, MAX_TENSOR_CELLS), "The cells in each matrix of a tensor.", flags=("-k",))
+    p: int = option(3, whole(1, MAX_TENSOR_CELLS), "The matrices in a tensor.", flags=("-p",))
     neighbors: Neighbors = option(
         "components", choice(Neighbors), "Find similar cells in principal components, or by the paper's correlation."
     )
-    min_detection: float = option(0.08, real(0, 1), "Fill a gene only where this share of the neighbours has it.")
-    min_chance: float = option(0.03, real(0, 1), "Fill a zero only where it is this likely to be a dropout.")
-    shrinkage: float = option(2.25, real(0, 20), "How steeply that chance falls with the share. 0 makes it 1.")
+    zeros: Zeros = option("likely", choice(Zeros), "Fill the zeros that are likely dropouts, or all as the paper does.")
+    min_detection: float = option(0.15, real(0, 1), "Fill a gene only where over this share of the neighbours has it.")
+    min_chance: float = option(0.1, real(0, 1), "Fill a zero only where it is this likely to be a dropout.")
     tucker_threshold: float = option(
         0.0, real(0, 1), "Before completing, drop the Tucker components that are under this share of the strongest."
     )
-    replace_observed: bool = option(False, SWITCH, "Replace observed values by their estimates too.")
-    smoothing: float = option(0.0, real(0, 1), "With `replace_observed`, the Tucker threshold of those estimates.")
+    replace_observed: bool = option(False, SWITCH, "Replace every value by the count model's estimate.")
     alpha: tuple[float, ...] = option(
         (1.0, 0.01, 0.002), Kind(_three_weights), "The weights of the gene, K and P modes.", type=float, nargs=3
     )
@@ -78,19 +81,16 @@ class Settings(Options):
     tolerance: float = option(TOLERANCES["reweighted"], real(0, 0.1), "Stop once the residuals are this small.")
     max_steps: int = option(500, whole(1, 10_000), "The most steps for one cell. A warning tells if any need more.")
 
+    @property
+    def n_members(self) -> int:
+        """A cell and its neighbours. The count model takes twice as many cells as the tensor does."""
+        return self.k * self.p * (2 if self.neighbors == "components" and self.zeros == "likely" else 1)
+
 
 PRESETS = {
     "default": Settings(),
-    "paper": Settings(
-        k=5,
-        neighbors="correlation",
-        min_detection=0.0,
-        min_chance=0.0,
-        shrinkage=0.0,
-        tucker_threshold=0.05,
-        solver="admm",
-    ),
-    "denoise": Settings(replace_observed=True, smoothing=0.2, shrinkage=2.0, min_chance=0.01),
+    "paper": Settings(p=5, neighbors="correlation", zeros="all", tucker_threshold=0.05, solver="admm"),
+    "denoise": Settings(replace_observed=True),
 }
 
 
@@ -105,8 +105,10 @@ def resolve_settings(preset: Preset, **options: Any) -> Settings:
         raise InputError(f"k x p must be from 2 to {MAX_TENSOR_CELLS} cells, not {settings.k} x {settings.p}")
     if settings.rho is not None and settings.solver != "admm":
         raise InputError(f"rho belongs to solver='admm', and would do nothing with solver={settings.solver!r}")
-    if given.get("min_chance") and not settings.shrinkage and not settings.replace_observed:
-        raise InputError("min_chance acts only with a shrinkage above zero, without which every chance is 1")
-    if "smoothing" in given and not settings.replace_observed:
-        raise InputError("smoothing acts only with replace_observed=True, as in preset='denoise'")
+    if settings.replace_observed and settings.zeros == "all":
+        raise InputError("replace_observed cannot be used with zeros='all', which preset='paper' sets")
+    if settings.replace_observed and (idle := given.keys() & {*COMPLETING, *JUDGING}):
+        raise InputError(f"{min(idle)} would do nothing with replace_observed=True, which preset='denoise' sets")
+    if settings.zeros == "all" and (idle := given.keys() & JUDGING):
+        raise InputError(f"{min(idle)} would do nothing with zeros='all', which preset='paper' sets")
     return settings if "tolerance" in given else replace(settings, tolerance=TOLERANCES[settings.solver])

@@ -4,7 +4,7 @@ use cellgaps_core::numeric::linalg::Eigen;
 use cellgaps_core::numeric::random::Key;
 use cellgaps_core::numeric::sparse::CsrBuffer;
 use cellgaps_core::runtime::Monitor;
-use cellgaps_core::sclrtc::{Completion, Shape, Solver, Tensor, neighbors};
+use cellgaps_core::sclrtc::{Cells, Completion, Shape, Solver, Tensor, neighbors};
 use criterion::{BatchSize, BenchmarkId, Criterion, criterion_group, criterion_main};
 
 /// Logged counts of similar cells, with about the given share of them seen.
@@ -37,7 +37,7 @@ fn tensors(criterion: &mut Criterion) {
             });
         };
         for (name, solver, tolerance) in
-            [("reweighted", Solver::Reweighted, 1e-2), ("admm", Solver::Admm { rho: None }, 1e-3)]
+            [("reweighted", Solver::Reweighted, 5e-2), ("admm", Solver::Admm { rho: None }, 1e-3)]
         {
             let completion = Completion { alpha: [1.0, 0.01, 0.002], solver, tolerance, max_steps: 500 };
             time(name, &|tensor| assert!(completion.solve(tensor, &Monitor::default()).unwrap().converged));
@@ -50,9 +50,13 @@ fn searches(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("neighbours of 2,000 cells");
     let (buffer, monitor) = (CsrBuffer::from_dense(&logged(2000, 2000, 0.1), 2000), Monitor::default());
     let matrix = buffer.view().unwrap();
-    let points = neighbors::principal_components(matrix, 0, &monitor).unwrap();
-    group.bench_function("components", |bencher| bencher.iter(|| neighbors::principal_components(matrix, 0, &monitor)));
-    group.bench_function("nearest", |bencher| bencher.iter(|| neighbors::nearest(&points, 20, 30, &monitor)));
+    let cells = Cells::new(matrix, &[1.0; 2000], &[1.0; 2000]).unwrap();
+    let axes = neighbors::Axes::learn(cells, 0, &monitor).unwrap();
+    let points = neighbors::project(cells, &axes.scalings, &axes.loadings, &monitor).unwrap();
+    group.bench_function("axes", |bencher| bencher.iter(|| neighbors::Axes::learn(cells, 0, &monitor)));
+    group.bench_function("nearest", |bencher| {
+        bencher.iter(|| neighbors::nearest(&points, neighbors::AXES, 30, 2000, &monitor));
+    });
     group.bench_function("paper", |bencher| {
         bencher.iter(|| neighbors::paper_members(matrix, Shape { k: 5, p: 5 }, &monitor));
     });

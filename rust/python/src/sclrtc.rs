@@ -1,11 +1,15 @@
 //! Bindings of scLRTC.
 
 use cellgaps_core::Error;
-use cellgaps_core::sclrtc::{self, Completion, Imputer, Options, Rows, Rule, Scale, Shape, Solver, Tensor, neighbors};
-use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use cellgaps_core::sclrtc::{
+    self, Cells, Completion, Estimate, Imputer, Neighborhoods, Options, Rows, Rule, Shape, Solver, Tensor, neighbors,
+};
+use numpy::{
+    Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3, PyUntypedArrayMethods,
+};
 use pyo3::prelude::*;
 
-use crate::convert::CsrArrays;
+use crate::convert::{CsrArrays, to_python_error};
 use crate::job::Job;
 
 /// In one block of cells. Threads wait for one another at the end of each.
@@ -25,104 +29,146 @@ struct Settings {
     max_steps: u32,
     tucker_threshold: f64,
     replace_observed: bool,
-    smoothing: f64,
+    zeros: String,
     min_detection: f32,
     min_chance: f32,
-    shrinkage: f32,
 }
 
 impl Settings {
-    fn options(&self, log_base: Option<f32>) -> Options {
+    fn options(&self) -> Options {
         let Self { k, p, alpha, rho, tolerance, max_steps, tucker_threshold, .. } = *self;
         let solver = if self.solver == "admm" { Solver::Admm { rho } } else { Solver::Reweighted };
         Options {
             shape: Shape { k, p },
-            rule: Rule { min_detection: self.min_detection, min_chance: self.min_chance, shrinkage: self.shrinkage },
             completion: Completion { alpha, solver, tolerance, max_steps },
             tucker_threshold,
-            smoothing: self.replace_observed.then_some(self.smoothing),
-            scale: scale(log_base),
         }
     }
 }
 
-fn scale(log_base: Option<f32>) -> Scale {
-    log_base.map_or(Scale::Linear, |base| Scale::Log { ln_base: base.ln() })
+/// The fields of `cellgaps.sclrtc.depths.NativeCells`, borrowed.
+#[derive(FromPyObject)]
+struct CellArrays<'py> {
+    rows: CsrArrays<'py>,
+    sizes: PyReadonlyArray1<'py, f32>,
+    exposures: PyReadonlyArray1<'py, f32>,
 }
 
-/// The fields of `cellgaps.sclrtc.problem.Problem`, borrowed.
+impl CellArrays<'_> {
+    fn view(&self) -> PyResult<Cells<'_>> {
+        Cells::new(self.rows.view()?, self.sizes.as_slice()?, self.exposures.as_slice()?).map_err(to_python_error)
+    }
+
+    fn with<'a>(
+        &'a self,
+        members: &'a PyReadonlyArray2<u32>,
+        weights: &'a PyReadonlyArray2<f32>,
+    ) -> PyResult<Neighborhoods<'a>> {
+        Neighborhoods::new(self.view()?, members.as_slice()?, weights.as_slice()?, members.shape()[1])
+            .map_err(to_python_error)
+    }
+}
+
+/// The fields of `cellgaps.sclrtc.problem.Problem` that the core needs, borrowed.
 #[derive(FromPyObject)]
 struct Problem<'py> {
-    logged: CsrArrays<'py>,
-    limits: PyReadonlyArray1<'py, f32>,
-    measured: PyReadonlyArray1<'py, f32>,
-    sizes: PyReadonlyArray1<'py, f32>,
     members: PyReadonlyArray2<'py, u32>,
     weights: PyReadonlyArray2<'py, f32>,
+    batches: PyReadonlyArray1<'py, u32>,
+    amplified: PyReadonlyArray1<'py, bool>,
     wanted: PyReadonlyArray1<'py, bool>,
-    log_base: Option<f32>,
+    usable: PyReadonlyArray2<'py, bool>,
+    priors: PyReadonlyArray3<'py, f32>,
+    sd: bool,
     settings: Settings,
 }
 
+impl Problem<'_> {
+    fn estimate(&self) -> PyResult<Estimate<'_>> {
+        let Settings { min_detection, min_chance, replace_observed, .. } = self.settings;
+        Ok(match self.settings.zeros.as_str() {
+            _ if replace_observed => Estimate::Expression { priors: self.priors.as_slice()?, with_sds: self.sd },
+            "all" => Estimate::Zeros { usable: self.usable.as_slice()? },
+            _ => Estimate::Dropouts(Rule { min_detection, min_chance }),
+        })
+    }
+}
+
+/// The scalings, loadings, centre and variances of the cells' principal axes, each as a flat array.
 #[pyfunction]
-fn cell_totals<'py>(job: &Bound<'py, Job>, matrix: CsrArrays, log_base: Option<f32>) -> PyResult<Array<'py, f64>> {
-    let matrix = matrix.view()?;
-    Ok(job.get().run(job.py(), |monitor| scale(log_base).totals(matrix, monitor))?.into_pyarray(job.py()))
+fn learn_axes<'py>(job: &Bound<'py, Job>, cells: CellArrays, seed: u64) -> PyResult<[Array<'py, f32>; 4]> {
+    let cells = cells.view()?;
+    let axes = job.get().run(job.py(), |monitor| neighbors::Axes::learn(cells, seed, monitor))?;
+    Ok([axes.scalings.into_flattened(), axes.loadings, axes.centre, axes.variances]
+        .map(|flat| flat.into_pyarray(job.py())))
 }
 
 #[pyfunction]
-fn to_logged<'py>(
+fn project_on_axes<'py>(
     job: &Bound<'py, Job>,
-    matrix: CsrArrays,
-    log_base: Option<f32>,
-    sizes: PyReadonlyArray1<f32>,
-) -> PyResult<(Array<'py, f32>, Array<'py, f32>)> {
-    let (matrix, sizes) = (matrix.view()?, sizes.as_slice()?);
-    let (values, limits) = job.get().run(job.py(), |monitor| scale(log_base).logged(matrix, sizes, monitor))?;
-    Ok((values.into_pyarray(job.py()), limits.into_pyarray(job.py())))
+    cells: CellArrays,
+    scalings: PyReadonlyArray1<f32>,
+    loadings: PyReadonlyArray2<f32>,
+) -> PyResult<Array<'py, f32>> {
+    let (cells, scalings, loadings) = (cells.view()?, scalings.as_slice()?.as_chunks().0, loadings.as_slice()?);
+    Ok(job
+        .get()
+        .run(job.py(), |monitor| neighbors::project(cells, scalings, loadings, monitor))?
+        .into_pyarray(job.py()))
 }
 
-#[pyfunction]
-fn principal_components<'py>(job: &Bound<'py, Job>, matrix: CsrArrays, seed: u64) -> PyResult<Array<'py, f32>> {
-    let matrix = matrix.view()?;
-    let scores = job.get().run(job.py(), |monitor| neighbors::principal_components(matrix, seed, monitor))?;
-    Ok(scores.into_pyarray(job.py()))
-}
-
+/// Each point's `count` members, itself first, and their weights.
 #[pyfunction]
 fn nearest<'py>(
     job: &Bound<'py, Job>,
     points: PyReadonlyArray2<f32>,
     count: usize,
-) -> PyResult<(Array<'py, f32>, Array<'py, u32>)> {
+    scanned: usize,
+) -> PyResult<(Array<'py, u32>, Array<'py, f32>)> {
     let (dimensions, points) = (points.shape()[1], points.as_slice()?);
-    let table = job.get().run(job.py(), |monitor| neighbors::nearest(points, dimensions, count, monitor))?;
-    let (squares, cells): (Vec<_>, Vec<_>) = table.into_iter().unzip();
-    Ok((squares.into_pyarray(job.py()), cells.into_pyarray(job.py())))
+    let (members, weights) = job.get().run(job.py(), |monitor| {
+        neighbors::weigh(neighbors::nearest(points, dimensions, count, scanned, monitor)?, monitor)
+    })?;
+    Ok((members.into_pyarray(job.py()), weights.into_pyarray(job.py())))
 }
 
 #[pyfunction]
-fn paper_members<'py>(job: &Bound<'py, Job>, logged: CsrArrays, k: usize, p: usize) -> PyResult<Array<'py, u32>> {
-    let logged = logged.view()?;
-    let table = job.get().run(job.py(), |monitor| neighbors::paper_members(logged, Shape { k, p }, monitor))?;
+fn local_means<'py>(
+    job: &Bound<'py, Job>,
+    cells: CellArrays,
+    members: PyReadonlyArray2<u32>,
+    weights: PyReadonlyArray2<f32>,
+) -> PyResult<Array<'py, f32>> {
+    let neighborhoods = cells.with(&members, &weights)?;
+    Ok(job.get().run(job.py(), |monitor| sclrtc::local_means(neighborhoods, monitor))?.into_pyarray(job.py()))
+}
+
+#[pyfunction]
+fn paper_members<'py>(job: &Bound<'py, Job>, linear: CsrArrays, k: usize, p: usize) -> PyResult<Array<'py, u32>> {
+    let linear = linear.view()?;
+    let table = job.get().run(job.py(), |monitor| neighbors::paper_members(linear, Shape { k, p }, monitor))?;
     Ok(table.into_pyarray(job.py()))
 }
 
 /// Imputes the cells from `start` on. Each block of them goes to `receive`, in order, while the next is computed.
 #[pyfunction]
-fn impute_cells(job: &Bound<Job>, problem: Problem, start: usize, receive: Py<PyAny>) -> PyResult<()> {
+fn impute_cells(
+    job: &Bound<Job>,
+    cells: CellArrays,
+    problem: Problem,
+    start: usize,
+    receive: Py<PyAny>,
+) -> PyResult<()> {
     let imputer = Imputer {
-        logged: problem.logged.view()?,
-        limits: problem.limits.as_slice()?,
-        measured: problem.measured.as_slice()?,
-        sizes: problem.sizes.as_slice()?,
-        members: problem.members.as_slice()?,
-        weights: problem.weights.as_slice()?,
+        neighborhoods: cells.with(&problem.members, &problem.weights)?,
+        batches: problem.batches.as_slice()?,
+        amplified: problem.amplified.as_slice()?,
         wanted: problem.wanted.as_slice()?,
-        options: problem.settings.options(problem.log_base),
+        estimate: problem.estimate()?,
+        options: problem.settings.options(),
     };
     job.get().run(job.py(), |monitor| {
-        let (stop, block) = (imputer.sizes.len(), CELLS_PER_THREAD * rayon::current_num_threads());
+        let (stop, block) = (imputer.batches.len(), CELLS_PER_THREAD * rayon::current_num_threads());
         let mut ready = Vec::new();
         for first in (start..stop).step_by(block) {
             let cells = first..stop.min(first + block);
@@ -151,9 +197,11 @@ fn hand_over(parts: Vec<Rows>, receive: &Py<PyAny>) -> PyResult<()> {
             joined(py, &parts, |rows| &rows.lengths),
             steps.into_pyarray(py),
             converged.into_pyarray(py),
+            joined(py, &parts, |rows| &rows.alone),
             joined(py, &parts, |rows| &rows.columns),
             joined(py, &parts, |rows| &rows.values),
             joined(py, &parts, |rows| &rows.filled),
+            joined(py, &parts, |rows| &rows.sds),
         );
         receive.call1(py, fields).map(drop)
     })
@@ -166,7 +214,7 @@ fn complete_tensor<'py>(
     rows: PyReadonlyArray2<f32>,
     settings: Settings,
 ) -> PyResult<(Array<'py, f32>, u32, bool)> {
-    let Options { shape, completion, .. } = settings.options(None);
+    let Options { shape, completion, .. } = settings.options();
     let (width, rows) = (rows.shape()[1], rows.as_slice()?);
     let (values, outcome) = job.get().run(job.py(), |monitor| {
         Error::unless(width > 0 && width == shape.cells(), "the tensor's rows must hold K x P values")?;
@@ -179,9 +227,10 @@ fn complete_tensor<'py>(
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("ABSENT", sclrtc::ABSENT)?;
-    module.add_function(wrap_pyfunction!(cell_totals, module)?)?;
-    module.add_function(wrap_pyfunction!(to_logged, module)?)?;
-    module.add_function(wrap_pyfunction!(principal_components, module)?)?;
+    module.add("NEGLIGIBLE", sclrtc::NEGLIGIBLE)?;
+    module.add_function(wrap_pyfunction!(learn_axes, module)?)?;
+    module.add_function(wrap_pyfunction!(project_on_axes, module)?)?;
+    module.add_function(wrap_pyfunction!(local_means, module)?)?;
     module.add_function(wrap_pyfunction!(nearest, module)?)?;
     module.add_function(wrap_pyfunction!(paper_members, module)?)?;
     module.add_function(wrap_pyfunction!(impute_cells, module)?)?;

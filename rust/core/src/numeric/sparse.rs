@@ -42,6 +42,17 @@ impl<'a> Csr<'a> {
         self.values
     }
 
+    /// Other values at the same places.
+    pub fn with_values(self, values: &'a [f32]) -> Self {
+        assert_eq!(values.len(), self.values.len());
+        Self { values, ..self }
+    }
+
+    /// Cuts a slice that has an item for every stored value into its rows.
+    pub fn split_by_row<'b, T>(&self, mut items: &'b mut [T]) -> Vec<&'b mut [T]> {
+        (0..self.n_rows()).filter_map(|row| items.split_off_mut(..self.span(row).len())).collect()
+    }
+
     /// Where a row's entries lie in [`Self::values`].
     pub fn span(&self, row: usize) -> Range<usize> {
         self.offsets[row] as usize..self.offsets[row + 1] as usize

@@ -1,31 +1,23 @@
-//! Judges, from a cell's neighbours, which of its zeros are dropouts.
+//! Judges, from a count model of a cell's neighbourhood, which of its zeros to fill and how far.
 //!
-//! A zero is no surprise where the neighbours show only a molecule or two of a gene, and many of them none. It is
-//! likely a dropout where nearly all of them have the gene, or where those that do have it far above the limit of
-//! detection. So its chance of being one is put at rate ^ (shrinkage x limit / level).
-//!
-//! Where measured values are replaced too, the aim is a gene's mean, which is rate x level. That is discounted by
-//! the chance of detecting it at all, to the power of the shrinkage, which fades what is barely above the noise.
+//! A gene has a *rate*, the share of neighbours that show it, and a *level* in those that do. If its counts are
+//! geometric, as Poisson counts of a varying mean nearly are, then (1 − rate) x level is one molecule, whatever the
+//! gene. So the typical gene gives the size of a molecule, in UMIs, reads or TPM alike, and that size tells how many
+//! zeros sampling alone would leave at any level. Zeros beyond those belong to cells in which the gene is off.
 
-use crate::numeric::elementary::{exp_m1, ln};
+use super::cells::{Cell, NEGLIGIBLE};
+
+/// Sampling explains up to this many times the zeros of a typical gene at the same level,
+const LEEWAY: f32 = 4.0;
+/// and this share of the cells may lose a gene at any level. The chance of a dropout is the squared share explained.
+const LOST: f32 = 0.2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rule {
-    /// A gene is filled only where its detection rate, the weighted share of neighbours that have it, reaches this,
+    /// A gene is filled only where its rate passes this,
     pub min_detection: f32,
-    /// and where the chance of a dropout reaches this.
+    /// and where the chance that a zero is a dropout reaches this.
     pub min_chance: f32,
-    /// Zero takes every zero for a dropout, and leaves estimates as the completion gave them.
-    pub shrinkage: f32,
-}
-
-/// One cell of a tensor.
-#[derive(Clone, Copy, Default)]
-pub struct Member<'a> {
-    pub genes: &'a [u32],
-    pub logged: &'a [f32],
-    pub weight: f32,
-    pub limit: f32,
 }
 
 /// The genes that may have dropped out of one cell. The buffers are reused from cell to cell.
@@ -33,100 +25,91 @@ pub struct Member<'a> {
 pub struct Dropouts {
     /// In ascending order.
     pub genes: Vec<u32>,
-    pub chances: Vec<f32>,
-    /// For every gene, the weight of the cells that have it, and their weighted sum. All zero between cells.
+    /// For each of `genes`, the share of its completed level with which a zero is filled.
+    pub shares: Vec<f32>,
+    /// No level is lower than one molecule.
+    pub least_level: f32,
+    /// For every gene, the weight of the cells that have it, and their weighted sum. All are zero between cells.
     tallies: Vec<[f32; 2]>,
-    rates: Vec<f32>,
+    molecules: Vec<f32>,
 }
 
 impl Dropouts {
     pub fn new(n_genes: usize) -> Self {
-        Self { tallies: vec![[0.0; 2]; n_genes], ..Self::default() }
+        Self { tallies: vec![[0.0; 2]; n_genes.next_multiple_of(32)], ..Self::default() }
     }
 
+    /// Takes every zero for a dropout, as the paper does, if any cell of the tensor has the gene and it is `usable`.
     #[inline(always)]
-    pub fn find(&mut self, rule: Rule, replacing: bool, own: Member, neighbors: &[Member]) {
-        let total: f32 = neighbors.iter().map(|member| member.weight).sum();
-        let share = |weight: f32| if total > 0.0 { weight / total } else { 0.0 };
-        self.tally(own, neighbors, share);
-        self.keep_detected(rule.min_detection);
-        if replacing {
-            self.fade(rule.shrinkage, own.limit);
-        } else {
-            // A cell that is shallower than its neighbours misses more of what they have.
-            let around: f32 = neighbors.iter().map(|member| share(member.weight) * member.limit).sum();
-            self.judge(rule.shrinkage * own.limit.sqrt() * around.sqrt(), own.limit);
-        }
-        self.keep_likely(rule.min_chance);
-    }
-
-    #[inline(always)]
-    fn judge(&mut self, bar: f32, limit: f32) {
-        for (mean, &rate) in self.chances.iter_mut().zip(&self.rates) {
-            let level = exp_m1(*mean / rate).max(limit).max(f32::MIN_POSITIVE);
-            *mean = power(rate, (bar / level).min(1e6));
-        }
-    }
-
-    #[inline(always)]
-    fn fade(&mut self, shrinkage: f32, limit: f32) {
-        for (mean, &rate) in self.chances.iter_mut().zip(&self.rates) {
-            let molecules = rate * exp_m1(*mean / rate) / limit.max(f32::MIN_POSITIVE);
-            *mean = rate.min(1.0) * power(-exp_m1(-molecules), shrinkage);
-        }
-    }
-
-    #[inline(always)]
-    fn keep_likely(&mut self, min_chance: f32) {
-        let mut count = 0;
-        for at in 0..self.genes.len() {
-            (self.genes[count], self.chances[count]) = (self.genes[at], self.chances[at]);
-            count += usize::from(self.chances[at] >= min_chance);
-        }
-        self.genes.truncate(count);
-        self.chances.truncate(count);
-    }
-
-    /// The cell's own non-zeros count as evidence. Its zeros, which are on trial, do not.
-    #[inline(always)]
-    fn tally(&mut self, own: Member, neighbors: &[Member], share: impl Fn(f32) -> f32) {
-        let tallies = &mut self.tallies[..];
-        let mut total = own.weight;
-        for member in neighbors {
-            let weight = share(member.weight);
-            total += member.weight;
-            for (&gene, &value) in member.genes.iter().zip(member.logged) {
-                let [rate, sum] = tallies[gene as usize];
-                tallies[gene as usize] = [rate + if value > 0.0 { weight } else { 0.0 }, sum + weight * value];
-            }
-        }
-        let weight = own.weight / total;
-        for (&gene, &value) in own.genes.iter().zip(own.logged).filter(|&(_, &value)| value > 0.0) {
-            let [rate, sum] = tallies[gene as usize];
-            tallies[gene as usize] = [rate + weight * (1.0 - rate), sum + weight * (value - sum)];
-        }
-    }
-
-    /// Leaves each gene's sum in `chances`.
-    #[inline(always)]
-    fn keep_detected(&mut self, min_detection: f32) {
-        let least = min_detection.max(f32::MIN_POSITIVE);
-        self.genes.resize(self.tallies.len(), 0);
-        let (genes, mut count) = (&mut self.genes[..], 0);
-        for (gene, &[rate, _]) in (0..).zip(&self.tallies) {
-            genes[count] = gene; // Written always and kept sometimes, because a branch would be mispredicted.
-            count += usize::from(rate >= least);
-        }
-        self.genes.truncate(count);
-        for (field, kept) in [&mut self.rates, &mut self.chances].into_iter().enumerate() {
-            kept.clear();
-            kept.extend(self.genes.iter().map(|&gene| self.tallies[gene as usize][field]));
-        }
+    pub fn take_all(&mut self, own: &Cell, neighbors: &[Cell], usable: &[bool]) {
+        self.tally(std::slice::from_ref(own));
+        self.tally(neighbors);
+        self.select(0.0);
+        self.genes.retain(|&gene| usable[gene as usize]);
+        self.shares.clear();
+        self.shares.resize(self.genes.len(), 1.0);
+        self.least_level = 0.0;
         self.tallies.fill([0.0; 2]);
     }
-}
 
-#[inline(always)]
-fn power(share: f32, exponent: f32) -> f32 {
-    1.0 + exp_m1(exponent * ln(share.clamp(f32::MIN_POSITIVE, 1.0)))
+    #[inline(always)]
+    pub fn judge(&mut self, rule: Rule, neighbors: &[Cell]) {
+        let total: f32 = neighbors.iter().map(|cell| cell.weight).sum();
+        let squares: f32 = neighbors.iter().map(|cell| cell.weight.powi(2)).sum();
+        let least = rule.min_detection;
+        self.tally(neighbors);
+        self.select(least * total);
+
+        // The rate of each gene goes into `shares`, and its size of a molecule into `molecules`.
+        self.shares.clear();
+        self.molecules.clear();
+        let tallies = self.genes.iter().map(|&gene| self.tallies[gene as usize]);
+        self.shares.extend(tallies.clone().map(|[seen, _]| seen / total));
+        self.molecules.extend(tallies.map(|[seen, sum]| (1.0 - seen / total).max(0.0) * sum / seen));
+        self.tallies.fill([0.0; 2]);
+        let mut sample: Vec<f32> = self
+            .molecules
+            .iter()
+            .step_by(self.genes.len() / 128 + 1)
+            .copied()
+            .filter(|&size| size > NEGLIGIBLE)
+            .collect();
+        let middle = sample.len() / 2;
+        let typical = if sample.is_empty() { 1.0 } else { *sample.select_nth_unstable_by(middle, f32::total_cmp).1 };
+
+        // A rate that passes the bar by little may do so by luck, so the fill rises from zero over 1.5 standard errors.
+        let rise = (1.5 * (least * (1.0 - least) * squares).sqrt() / total).max(1e-6);
+        let around = neighbors.iter().map(|cell| cell.weight * cell.exposure).sum::<f32>() / total;
+        self.least_level = typical.min(around.recip());
+        for (share, &molecule) in self.shares.iter_mut().zip(&self.molecules) {
+            let rate = *share;
+            let explained = LEEWAY * typical / molecule.max(f32::MIN_POSITIVE) + LOST / (1.0 - rate).max(LOST);
+            let chance = explained.min(1.0).powi(2);
+            *share = if chance >= rule.min_chance { rate * chance * ((rate - least) / rise).min(1.0) } else { 0.0 };
+        }
+    }
+
+    #[inline(always)]
+    fn tally(&mut self, cells: &[Cell]) {
+        let tallies = &mut self.tallies[..];
+        for cell in cells {
+            for (gene, level) in cell.levels() {
+                let [seen, sum] = tallies[gene];
+                tallies[gene] = [seen + if level >= NEGLIGIBLE { cell.weight } else { 0.0 }, sum + cell.weight * level];
+            }
+        }
+    }
+
+    /// Lists the genes that are seen with more than this weight.
+    #[inline(always)]
+    fn select(&mut self, least: f32) {
+        self.genes.clear();
+        for (first, tallies) in (0..).step_by(32).zip(self.tallies.as_chunks::<32>().0) {
+            let mut passed = (0..32).fold(0, |bits, at| bits | u32::from(tallies[at][0] > least) << at);
+            while passed != 0 {
+                self.genes.push(first + passed.trailing_zeros());
+                passed &= passed - 1;
+            }
+        }
+    }
 }

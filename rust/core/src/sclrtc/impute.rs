@@ -1,74 +1,93 @@
-//! Imputes cells one by one: gathers a cell's tensor, completes it, and reads off the cell's own fibre.
+//! Imputes cells one by one: screens a cell's neighbours, and estimates its expression from those that remain.
 
 use std::f64::consts::LN_2;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::dropouts::{Dropouts, Member, Rule};
-use super::scale::Scale;
+use super::cells::{Cell, Neighborhoods};
+use super::denoise::{Doubt, Posterior, Priors};
+use super::dropouts::{Dropouts, Rule};
+use super::kinship::Kinship;
 use super::solvers::{Completion, Outcome, Solver};
 use super::tensor::{Shape, Tensor};
 use crate::numeric::elementary::exp_m1;
-use crate::numeric::lanes::WIDTH;
 use crate::numeric::simd::with_simd;
-use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
 
-/// Marks an empty place in a tensor, as when a batch has fewer than K x P cells.
-pub const ABSENT: u32 = u32::MAX;
+/// A neighbour with less weight is dropped.
+const LEAST_WEIGHT: f32 = 0.02;
+/// The reweighted solver learns how the cells of a tensor relate from at most this many genes.
+const SAMPLED_GENES: usize = 255;
+/// Denoising leaves a zero as it is where it expects fewer molecules than this.
+const FAINTEST: f32 = 1e-3;
+
+/// What to estimate. The tables have a row of genes for each batch.
+#[derive(Clone, Copy, Debug)]
+pub enum Estimate<'a> {
+    /// The zeros that are likely dropouts.
+    Dropouts(Rule),
+    /// Every zero of the `usable` genes, as in the paper.
+    Zeros { usable: &'a [bool] },
+    /// Every value. Each batch has three rows of `priors`, one for each field of [`Priors`].
+    Expression { priors: &'a [f32], with_sds: bool },
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub shape: Shape,
-    pub rule: Rule,
     pub completion: Completion,
     /// Denoises the tensor by Tucker truncation before it is completed; zero does not.
     pub tucker_threshold: f64,
-    /// Replaces measured values too, by the completed tensor's Tucker truncation at this threshold.
-    pub smoothing: Option<f64>,
-    pub scale: Scale,
 }
 
-/// The cells to impute are the first rows of `logged`. Any further rows serve only as their neighbours.
 pub struct Imputer<'a> {
-    /// As [`Scale::logged`] gives it. A stored zero takes no part in any tensor, and its entry is never changed.
-    pub logged: Csr<'a>,
-    /// Each row's detection limit.
-    pub limits: &'a [f32],
-    /// The entries of the cells to impute, as the input gave them.
-    pub measured: &'a [f32],
-    /// The size factor of each cell to impute.
-    pub sizes: &'a [f32],
-    /// The K x P rows of each cell's tensor, itself first.
-    pub members: &'a [u32],
-    /// Each member's weight in detection rates.
-    pub weights: &'a [f32],
+    pub neighborhoods: Neighborhoods<'a>,
+    /// The batch of each cell to impute.
+    pub batches: &'a [u32],
+    /// For each batch, whether one molecule gives many counts, as with reads.
+    pub amplified: &'a [bool],
     /// Which genes may change.
     pub wanted: &'a [bool],
+    pub estimate: Estimate<'a>,
     pub options: Options,
 }
 
-/// Imputed cells as sparse rows, on the input's scale. Every entry of the input has its place among them.
+/// Imputed cells as sparse rows. Every entry of the input has its place among them.
 #[derive(Debug, Default, PartialEq)]
 pub struct Rows {
     pub lengths: Vec<u32>,
+    pub outcomes: Vec<Outcome>,
+    /// Whether each cell was left as it is, for want of a neighbour that could share its rates.
+    pub alone: Vec<bool>,
     pub columns: Vec<u32>,
     pub values: Vec<f32>,
     /// Whether each entry was a zero of the input.
     pub filled: Vec<bool>,
-    pub outcomes: Vec<Outcome>,
+    /// Empty unless they were asked for.
+    pub sds: Vec<f32>,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn push(&mut self, gene: u32, value: f32, filled: bool) {
+        self.columns.push(gene);
+        self.values.push(value.min(f32::MAX));
+        self.filled.push(filled);
+    }
 }
 
 /// The buffers that one cell after another reuses.
 struct Workspace {
+    kinship: Kinship,
     dropouts: Dropouts,
+    posterior: Posterior,
     tensor: Tensor,
-    /// Each gene's place in the tensor.
-    places: Vec<u32>,
-    /// For each gene of the tensor.
-    estimates: Vec<f32>,
+    /// The genes of the tensor, in its order.
+    genes: Vec<u32>,
+    /// For every gene, whether the cell has it. All are false between cells.
+    is_observed: Vec<bool>,
 }
 
 impl Imputer<'_> {
@@ -77,21 +96,20 @@ impl Imputer<'_> {
     /// A cell's result depends on no other's, so ranges can be computed in any order, anywhere.
     pub fn impute(&self, cells: Range<usize>, monitor: &Monitor) -> Result<Vec<Rows>> {
         self.check(&cells)?;
-        let genes = self.logged.n_columns();
+        let n_genes = self.wanted.len();
         let workspace = || Workspace {
-            dropouts: Dropouts::new(genes),
+            kinship: Kinship::new(n_genes),
+            dropouts: Dropouts::new(n_genes),
+            posterior: Posterior::default(),
             tensor: Tensor::new(self.options.shape),
-            places: vec![0; genes],
-            estimates: Vec::new(),
+            genes: Vec::new(),
+            is_observed: vec![false; n_genes],
         };
-        let parts = cells.into_par_iter().try_fold(
+        let parts = cells.into_par_iter().with_min_len(8).try_fold(
             || (workspace(), Rows::default()),
             |(mut work, mut rows), cell| {
                 monitor.check()?;
-                with_simd!(|_simd| self.gather(cell, &mut work));
-                rows.outcomes.push(self.complete(&mut work.tensor, monitor)?);
-                with_simd!(|_simd| self.estimate(cell, &mut work));
-                self.merge(cell, &work, &mut rows);
+                self.impute_cell(cell, &mut work, &mut rows, monitor)?;
                 monitor.advance(1);
                 Ok((work, rows))
             },
@@ -100,51 +118,117 @@ impl Imputer<'_> {
     }
 
     fn check(&self, cells: &Range<usize>) -> Result<()> {
-        let (n_rows, n_cells, width) = (self.logged.n_rows(), self.sizes.len(), self.options.shape.cells());
-        let fits = width > 0
-            && cells.start <= cells.end
-            && cells.end <= n_cells
-            && (1..=n_rows).contains(&n_cells)
-            && self.limits.len() == n_rows
-            && self.measured.len() == self.logged.span(n_cells - 1).end
-            && self.members.len() == n_cells * width
-            && self.weights.len() == n_cells * width
-            && self.wanted.len() == self.logged.n_columns();
-        Error::unless(fits, "the arrays to impute do not fit one another")?;
-        let members = &self.members[cells.start * width..cells.end * width];
-        let known = members.iter().all(|&row| row == ABSENT || (row as usize) < n_rows);
-        Error::unless(known, "a tensor names a cell that does not exist")
+        let (n_cells, n_genes) = (self.neighborhoods.n_cells(), self.neighborhoods.cells.rows.n_columns());
+        let n_batches = match self.estimate {
+            Estimate::Dropouts(_) => usize::MAX,
+            Estimate::Zeros { usable } => usable.len() / n_genes.max(1),
+            Estimate::Expression { priors, .. } => priors.len() / (3 * n_genes).max(1),
+        };
+        let fits = (self.neighborhoods.width == self.options.shape.cells()
+            || !matches!(self.estimate, Estimate::Zeros { .. }))
+            && self.options.shape.cells() > 0
+            && self.batches.len() == n_cells
+            && self
+                .batches
+                .get(cells.clone())
+                .is_some_and(|some| some.iter().all(|&batch| (batch as usize) < n_batches.min(self.amplified.len())))
+            && self.wanted.len() == n_genes;
+        Error::unless(fits, "the arrays to impute do not fit one another")
     }
 
-    #[inline(always)]
-    fn gather(&self, cell: usize, Workspace { dropouts, tensor, places, .. }: &mut Workspace) {
-        let width = self.options.shape.cells();
-        let (rows, weights) = (&self.members[cell * width..][..width], &self.weights[cell * width..][..width]);
-        let member = |(&row, &weight): (&u32, &f32)| {
-            let (genes, logged) = if row == ABSENT { return Member::default() } else { self.logged.row(row as usize) };
-            Member { genes, logged, weight, limit: self.limits[row as usize] }
-        };
-        if rows[0] == ABSENT {
-            dropouts.genes.clear();
-            return tensor.clear(0);
-        }
-        let members: Vec<_> = rows.iter().zip(weights).map(member).collect();
-        dropouts.find(self.options.rule, self.options.smoothing.is_some(), members[0], &members[1..]);
-
-        // To spare a branch, the genes that are left out all go to one extra place, which is then wiped.
-        let spare = tensor.place(dropouts.genes.len());
-        let places = &mut places[..];
-        places.fill(spare as u32);
-        dropouts.genes.iter().enumerate().for_each(|(at, &gene)| places[gene as usize] = tensor.place(at) as u32);
-        tensor.clear(dropouts.genes.len() + 1);
-        for (index, member) in members.iter().enumerate() {
-            let entries = tensor.entries_of(index);
-            for (&gene, &value) in member.genes.iter().zip(member.logged) {
-                entries[places[gene as usize] as usize] = value;
+    fn impute_cell(&self, cell: usize, work: &mut Workspace, rows: &mut Rows, monitor: &Monitor) -> Result<()> {
+        let (own, mut neighbors) = (self.neighborhoods.cells.get(cell), self.neighborhoods.of(cell));
+        let (first, n_genes, batch) = (rows.columns.len(), self.wanted.len(), self.batches[cell] as usize);
+        let mut doubt = Doubt::None;
+        if !matches!(self.estimate, Estimate::Zeros { .. }) {
+            let is_denoising = matches!(self.estimate, Estimate::Expression { .. });
+            match with_simd!(|_simd| work.kinship.screen(&own, &neighbors, self.amplified[batch])) {
+                Some(apart) if is_denoising && apart.kin.is_empty() && !apart.is_certain => doubt = Doubt::OfNeighbors,
+                Some(apart) => (neighbors, doubt) = (apart.kin, Doubt::OfBatch),
+                None => {}
             }
-            entries[spare] = 0.0;
+            neighbors.retain(|cell| cell.weight >= LEAST_WEIGHT);
         }
-        tensor.mark_zeros_missing(|index| rows[index] != ABSENT);
+        let is_alone = neighbors.iter().all(|cell| cell.genes.is_empty());
+        let mut outcome = Outcome { steps: 0, converged: true };
+        match self.estimate {
+            Estimate::Expression { priors, with_sds } => {
+                let [means, between_neighborhoods, between_cells] =
+                    [0, 1, 2].map(|row| &priors[(3 * batch + row) * n_genes..][..n_genes]);
+                let priors =
+                    Priors { means, between_neighborhoods, between_cells, is_amplified: self.amplified[batch] };
+                if !is_alone {
+                    with_simd!(|_simd| work.posterior.estimate(priors, &own, &neighbors, doubt));
+                }
+                self.add_denoised(&own, (!is_alone).then_some(&work.posterior), with_sds, rows);
+            }
+            _ if is_alone => own.genes.iter().zip(own.values).for_each(|(&gene, &value)| rows.push(gene, value, false)),
+            Estimate::Zeros { usable } => {
+                with_simd!(|_simd| work.dropouts.take_all(&own, &neighbors, &usable[batch * n_genes..][..n_genes]));
+                outcome = self.fill(&own, &neighbors, work, rows, monitor)?;
+            }
+            Estimate::Dropouts(rule) => {
+                with_simd!(|_simd| work.dropouts.judge(rule, &neighbors));
+                // A rate needs many cells, but a level only the closest.
+                neighbors.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+                neighbors.resize(self.options.shape.cells() - 1, Cell::default());
+                outcome = self.fill(&own, &neighbors, work, rows, monitor)?;
+            }
+        }
+        rows.lengths.push((rows.columns.len() - first) as u32);
+        rows.outcomes.push(outcome);
+        rows.alone.push(is_alone);
+        Ok(())
+    }
+
+    /// Completes the cell's tensor, and adds its row: the measured values, with the filled ones among them.
+    fn fill(
+        &self,
+        own: &Cell,
+        neighbors: &[Cell],
+        work: &mut Workspace,
+        rows: &mut Rows,
+        monitor: &Monitor,
+    ) -> Result<Outcome> {
+        let Workspace { dropouts, tensor, genes, is_observed, .. } = work;
+        own.genes.iter().for_each(|&gene| is_observed[gene as usize] = true);
+        // A sample of the genes shows how the cells relate. Of the others, only the cell's zeros need completing.
+        let stride = match self.options.completion.solver {
+            Solver::Admm { .. } => 1,
+            Solver::Reweighted => dropouts.genes.len().div_ceil(SAMPLED_GENES).max(1),
+        };
+        genes.clear();
+        genes.extend(dropouts.genes.iter().step_by(stride));
+        let n_sampled = genes.len();
+        for group in dropouts.genes.chunks(stride) {
+            for &gene in &group[1..] {
+                genes.push(gene);
+                genes.truncate(genes.len() - usize::from(is_observed[gene as usize]));
+            }
+        }
+        with_simd!(|_simd| tensor.gather(genes, n_sampled, is_observed.len(), own, neighbors));
+        let outcome = self.complete(tensor, monitor)?;
+        with_simd!(|_simd| tensor.map_first_cell(
+            #[inline(always)]
+            |logged| exp_m1(logged).max(0.0)
+        ));
+
+        let mut measured = own.genes.iter().zip(own.values).peekable();
+        for (&gene, &share) in dropouts.genes.iter().zip(&dropouts.shares) {
+            if is_observed[gene as usize] {
+                continue;
+            }
+            while let Some((&earlier, &value)) = measured.next_if(|&(&earlier, _)| earlier < gene) {
+                rows.push(earlier, value, false);
+            }
+            let estimate = tensor.in_first_cell(gene).max(dropouts.least_level) * share * own.size;
+            if estimate > 0.0 && self.wanted[gene as usize] {
+                rows.push(gene, estimate, true);
+            }
+        }
+        measured.for_each(|(&gene, &value)| rows.push(gene, value, false));
+        own.genes.iter().for_each(|&gene| is_observed[gene as usize] = false);
+        Ok(outcome)
     }
 
     fn complete(&self, tensor: &mut Tensor, monitor: &Monitor) -> Result<Outcome> {
@@ -155,55 +239,25 @@ impl Imputer<'_> {
         if let Solver::Admm { rho: Some(rho) } = &mut completion.solver {
             *rho /= LN_2; // A given ρ is meant for the paper's base 2.
         }
-        let outcome = completion.solve(tensor, monitor)?;
-        if let Some(threshold) = self.options.smoothing.filter(|&threshold| threshold > 0.0) {
-            tensor.truncate(threshold);
-        }
-        Ok(outcome)
+        completion.solve(tensor, monitor)
     }
 
-    /// The fibre tells a gene's level had it been detected, which the chance of a dropout then discounts.
-    #[inline(always)]
-    fn estimate(&self, cell: usize, Workspace { dropouts, tensor, estimates, .. }: &mut Workspace) {
-        let (scale, size) = (self.options.scale, self.sizes[cell]);
-        let judged = self.options.rule.shrinkage > 0.0 && self.options.smoothing.is_none();
-        let least = if judged { self.limits[cell] } else { 0.0 };
-        estimates.resize(dropouts.genes.len(), 0.0);
-        let tiles = estimates.chunks_mut(WIDTH).zip(dropouts.chances.chunks(WIDTH));
-        for ((estimates, chances), (panel, _)) in tiles.zip(tensor.panels()) {
-            for ((estimate, chance), &logged) in estimates.iter_mut().zip(chances).zip(&*panel[0]) {
-                *estimate = scale.of_linear((exp_m1(logged).max(least) * chance * size).min(f32::MAX));
+    /// Adds the cell's row. A value that keeps its measurement has the SD of a count.
+    fn add_denoised(&self, own: &Cell, posterior: Option<&Posterior>, with_sds: bool, rows: &mut Rows) {
+        let mut measured = own.genes.iter().zip(own.values).peekable();
+        for (gene, &is_wanted) in self.wanted.iter().enumerate() {
+            let value = measured.next_if(|&(&next, _)| next as usize == gene).map(|(_, &value)| value);
+            let (estimate, sd) = match (posterior.filter(|_| is_wanted), value) {
+                (Some(found), _) if value.is_some() || found.levels[gene] * own.exposure >= FAINTEST => {
+                    ((found.levels[gene] * own.size).max(f32::MIN_POSITIVE), found.sds[gene] * own.size)
+                }
+                (_, Some(value)) => (value, value.sqrt() * (own.size / own.exposure).sqrt()),
+                _ => continue,
+            };
+            rows.push(gene as u32, estimate, value.is_none());
+            if with_sds {
+                rows.sds.push(sd.min(f32::MAX));
             }
         }
-    }
-
-    /// Adds the cell's row: its measured values, with the estimates among them.
-    fn merge(&self, cell: usize, work: &Workspace, rows: &mut Rows) {
-        let first = rows.columns.len();
-        let mut push = |gene, value, filled| {
-            rows.columns.push(gene);
-            rows.values.push(value);
-            rows.filled.push(filled);
-        };
-        let ((genes, logged), measured) = (self.logged.row(cell), &self.measured[self.logged.span(cell)]);
-        let observed = |at: usize, estimate: f32| {
-            let replaced = self.options.smoothing.is_some() && self.wanted[genes[at] as usize] && logged[at] > 0.0;
-            if replaced { estimate } else { measured[at] }
-        };
-        let mut at = 0;
-        for (&gene, &estimate) in work.dropouts.genes.iter().zip(&work.estimates) {
-            while genes.get(at).is_some_and(|&earlier| earlier < gene) {
-                push(genes[at], observed(at, 0.0), false);
-                at += 1;
-            }
-            if genes.get(at) == Some(&gene) {
-                push(gene, observed(at, estimate), false);
-                at += 1;
-            } else if estimate > 0.0 && self.wanted[gene as usize] {
-                push(gene, estimate, true);
-            }
-        }
-        (at..genes.len()).for_each(|at| push(genes[at], observed(at, 0.0), false));
-        rows.lengths.push((rows.columns.len() - first) as u32);
     }
 }

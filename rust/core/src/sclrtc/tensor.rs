@@ -1,5 +1,6 @@
 //! A genes x K x P tensor with missing entries.
 
+use super::cells::{Cell, logged};
 use super::unfolding::Mode;
 use crate::numeric::lanes::{Lanes, WIDTH};
 
@@ -53,11 +54,15 @@ pub struct Tensor {
     pub(super) values: Vec<Lanes>,
     /// One where an entry is missing, and zero elsewhere.
     pub(super) missing: Vec<Lanes>,
+    /// This many of the first panels hold a fair sample of the genes.
+    pub(super) sampled_panels: usize,
+    /// For every gene of the data, its place among a cell's entries.
+    places: Vec<u32>,
 }
 
 impl Tensor {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, values: Vec::new(), missing: Vec::new() }
+        Self { shape, values: Vec::new(), missing: Vec::new(), sampled_panels: usize::MAX, places: Vec::new() }
     }
 
     /// From a row of `shape.cells()` values for each gene. Zeros are missing.
@@ -72,20 +77,54 @@ impl Tensor {
         tensor
     }
 
+    /// Fills the tensor with the logged levels of some of the `n_genes` genes, of which the first are a fair sample.
+    #[inline(always)]
+    pub(super) fn gather(&mut self, genes: &[u32], n_sampled: usize, n_genes: usize, own: &Cell, neighbors: &[Cell]) {
+        // To spare a branch, the genes that are left out all go to one extra place, which is then wiped.
+        let (spare, mut places) = (self.place(genes.len()), std::mem::take(&mut self.places));
+        places.clear();
+        places.resize(n_genes, spare as u32);
+        genes.iter().enumerate().for_each(|(at, &gene)| places[gene as usize] = self.place(at) as u32);
+        self.clear(genes.len() + 1);
+        for (index, cell) in [own].into_iter().chain(neighbors).enumerate() {
+            let (entries, places) = (self.entries_of(index), &places[..]);
+            cell.levels().for_each(|(gene, level)| entries[places[gene] as usize] = level);
+            entries[spare] = 0.0;
+        }
+        for levels in &mut self.values {
+            *levels = Lanes::from_fn(|lane| logged(levels[lane]));
+        }
+        self.mark_zeros_missing(|index| index == 0 || !neighbors[index - 1].genes.is_empty());
+        (self.places, self.sampled_panels) = (places, n_sampled.div_ceil(WIDTH));
+    }
+
+    #[inline(always)]
+    pub(super) fn map_first_cell(&mut self, function: impl Fn(f32) -> f32) {
+        for values in self.values.iter_mut().step_by(self.shape.cells()) {
+            *values = Lanes::from_fn(|lane| function(values[lane]));
+        }
+    }
+
+    /// The first cell's entry for a gene that was gathered.
+    #[inline(always)]
+    pub(super) fn in_first_cell(&self, gene: u32) -> f32 {
+        bytemuck::cast_slice(&self.values)[self.places[gene as usize] as usize]
+    }
+
     /// Makes room for `genes` genes, all zero.
-    pub(super) fn clear(&mut self, genes: usize) {
+    fn clear(&mut self, genes: usize) {
         self.values.clear();
         self.values.resize(genes.div_ceil(WIDTH) * self.shape.cells(), Lanes::ZERO);
     }
 
     /// Where a gene's entry lies in the slice that [`Self::entries_of`] gives, whichever the cell.
     #[inline(always)]
-    pub(super) fn place(&self, gene: usize) -> usize {
+    fn place(&self, gene: usize) -> usize {
         gene / WIDTH * WIDTH * self.shape.cells() + gene % WIDTH
     }
 
     #[inline(always)]
-    pub(super) fn entries_of(&mut self, cell: usize) -> &mut [f32] {
+    fn entries_of(&mut self, cell: usize) -> &mut [f32] {
         bytemuck::cast_slice_mut(&mut self.values[cell..])
     }
 
@@ -96,7 +135,7 @@ impl Tensor {
 
     /// A cell that is not `present` stays zero, which leaves the others' optimum as it would be without it.
     #[inline(always)]
-    pub(super) fn mark_zeros_missing(&mut self, present: impl Fn(usize) -> bool) {
+    fn mark_zeros_missing(&mut self, present: impl Fn(usize) -> bool) {
         self.missing.resize(self.values.len(), Lanes::ZERO);
         let cells = self.shape.cells();
         for (values, missing) in self.values.chunks_exact(cells).zip(self.missing.chunks_exact_mut(cells)) {

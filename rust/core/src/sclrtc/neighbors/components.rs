@@ -4,72 +4,102 @@ use std::array::from_fn;
 
 use rayon::prelude::*;
 
-use crate::Result;
+use super::scaling::{self, Scaling, scale};
 use crate::numeric::lanes::{Lanes, row_times};
 use crate::numeric::linalg::Eigen;
 use crate::numeric::random::Key;
 use crate::numeric::simd::with_simd;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
+use crate::sclrtc::Cells;
+use crate::{Error, Result};
 
-const COMPONENTS: usize = 20;
-/// The dimensions beyond the wanted ones speed convergence.
-const SUBSPACE: usize = 32;
-const PASSES: usize = 5;
-/// The axes are fitted to about this many cells, if there are more.
-const SAMPLE: usize = 50_000;
+pub const AXES: usize = 32;
+const PASSES: usize = 7;
 /// Rows are summed in pieces of a fixed size, so that the bits do not depend on the threads.
 const PIECE: usize = 1024;
 
-type Row = Lanes<SUBSPACE>;
+type Row = Lanes<AXES>;
 
-/// Each cell's scores on the twenty leading components, strongest first. The monitor counts every cell once.
-pub fn principal_components(matrix: Csr, seed: u64, monitor: &Monitor) -> Result<Vec<f32>> {
-    let (cells, mut random) = (matrix.n_rows(), Key::new(seed).stream());
-    let mut basis: Vec<_> = (0..matrix.n_columns()).map(|_| Row::from_fn(|_| random.uniform() - 0.5)).collect();
-    let all: Vec<_> = (0..cells).collect();
-    let sample: Vec<_> = (0..cells).filter(|_| random.below(cells as u64) < SAMPLE as u64).collect();
-    for pass in 0..PASSES {
-        // Orthonormal scores keep the next basis well enough apart, and there are usually fewer cells than genes.
-        let mut scores = centred_scores(matrix, &sample, &basis, monitor)?;
-        rotate(&mut scores, f64::recip);
-        transposed_product(matrix, &sample, &scores, &mut basis, monitor)?;
-        monitor.advance((cells * (pass + 1) / PASSES - cells * pass / PASSES) as u64);
-    }
-    rotate(&mut basis, f64::recip);
-    let mut scores = centred_scores(matrix, &all, &basis, monitor)?;
-    rotate(&mut scores, |_| 1.0);
-    Ok(scores.iter().flat_map(|scores| &scores[..COMPONENTS]).copied().collect())
+/// The leading principal axes of some cells' scaled values, strongest first.
+pub struct Axes {
+    pub scalings: Vec<Scaling>,
+    /// For each gene, its part in every axis.
+    pub loadings: Vec<f32>,
+    /// The mean and the variance of the cells' scores.
+    pub centre: Vec<f32>,
+    pub variances: Vec<f32>,
 }
 
-/// The given cells times `basis`, less their mean.
-fn centred_scores(matrix: Csr, cells: &[usize], basis: &[Row], monitor: &Monitor) -> Result<Vec<Row>> {
-    let mut scores = vec![Row::ZERO; cells.len()];
-    scores.par_iter_mut().zip(cells).try_for_each(|(scores, &cell)| {
-        *scores = with_simd!(|_simd| row_times(matrix.row(cell), basis));
+impl Axes {
+    pub fn learn(cells: Cells, seed: u64, monitor: &Monitor) -> Result<Self> {
+        let scalings = scaling::learn(cells, monitor)?;
+        let mut values = vec![0.0; cells.rows.values().len()];
+        let rows = cells.rows.split_by_row(&mut values).into_par_iter().enumerate();
+        rows.for_each(|(row, values)| with_simd!(|_simd| scale(&cells.get(row), &scalings, values)));
+        let (matrix, mut random) = (cells.rows.with_values(&values), Key::new(seed).stream());
+
+        let mut basis: Vec<_> = scalings.iter().map(|_| Row::from_fn(|_| random.uniform() - 0.5)).collect();
+        for _ in 0..PASSES {
+            // Orthonormal scores keep the next basis well enough apart, and there are usually fewer cells than genes.
+            let mut scores = centred_scores(matrix, &basis, monitor)?.0;
+            let rotation = principal_rotation(&scores, f64::recip).0;
+            rotate(&mut scores, &rotation);
+            transposed_product(matrix, &scores, &mut basis, monitor)?;
+        }
+        let rotation = principal_rotation(&basis, f64::recip).0;
+        rotate(&mut basis, &rotation);
+        let (scores, centre) = centred_scores(matrix, &basis, monitor)?;
+        let (rotation, squares) = principal_rotation(&scores, |_| 1.0);
+        basis.push(centre);
+        rotate(&mut basis, &rotation);
+        let mut loadings: Vec<f32> = bytemuck::cast_slice(&basis).to_vec();
+        let centre = loadings.split_off(scalings.len() * AXES);
+        let variances = squares.iter().map(|square| square / scores.len() as f32).collect();
+        Ok(Self { scalings, loadings, centre, variances })
+    }
+}
+
+/// The scaled values of each cell times the `loadings` of some [`Axes`].
+pub fn project(cells: Cells, scalings: &[Scaling], loadings: &[f32], monitor: &Monitor) -> Result<Vec<f32>> {
+    let fits = scalings.len() == cells.rows.n_columns() && loadings.len() == scalings.len() * AXES;
+    Error::unless(fits, "the axes do not fit the genes")?;
+    let basis: Vec<_> = loadings.chunks(AXES).map(|row| Row::from_fn(|axis| row[axis])).collect();
+    let mut scores = vec![0.0; cells.rows.n_rows() * AXES];
+    scores.par_chunks_mut(AXES).enumerate().try_for_each_init(Vec::new, |values, (row, scores)| {
+        let cell = cells.get(row);
+        values.resize(cell.genes.len(), 0.0);
+        with_simd!(|_simd| {
+            scale(&cell, scalings, values);
+            scores.copy_from_slice(&*row_times((cell.genes, values), &basis));
+        });
         monitor.check()
     })?;
-    let sums = scores.iter().fold([0.0; SUBSPACE], |sums, row| from_fn(|axis| sums[axis] + f64::from(row[axis])));
-    let mean = sums.map(|sum| (sum / cells.len() as f64) as f32);
-    scores.iter_mut().for_each(|row| row.add(|axis| -mean[axis]));
     Ok(scores)
 }
 
-/// The given cells' transpose times `scores`. These sum to zero, so the cells need not be centred.
+/// The matrix times `basis`, less the mean of that product, which is also returned.
+fn centred_scores(matrix: Csr, basis: &[Row], monitor: &Monitor) -> Result<(Vec<Row>, Row)> {
+    let mut scores = vec![Row::ZERO; matrix.n_rows()];
+    scores.par_iter_mut().enumerate().try_for_each(|(cell, scores)| {
+        *scores = with_simd!(|_simd| row_times(matrix.row(cell), basis));
+        monitor.check()
+    })?;
+    let sums = scores.iter().fold([0.0; AXES], |sums, row| from_fn(|axis| sums[axis] + f64::from(row[axis])));
+    let mean = Row::from_fn(|axis| (sums[axis] / scores.len() as f64) as f32);
+    scores.iter_mut().for_each(|row| row.add(|axis| -mean[axis]));
+    Ok((scores, mean))
+}
+
+/// The matrix's transpose times `scores`. These sum to zero, so the cells need not be centred.
 ///
 /// Threads share out the genes. Each gene is summed over the cells in order, so the bits do not depend on the shares.
-fn transposed_product(
-    matrix: Csr,
-    cells: &[usize],
-    scores: &[Row],
-    product: &mut [Row],
-    monitor: &Monitor,
-) -> Result<()> {
+fn transposed_product(matrix: Csr, scores: &[Row], product: &mut [Row], monitor: &Monitor) -> Result<()> {
     let share = product.len().div_ceil(rayon::current_num_threads()).clamp(1, 4096);
     product.par_chunks_mut(share).enumerate().try_for_each(|(part, sums)| {
         sums.fill(Row::ZERO);
         with_simd!(|_simd| {
-            for (&cell, &scores) in cells.iter().zip(scores) {
+            for (cell, &scores) in scores.iter().enumerate() {
                 monitor.check()?;
                 let (genes, values) = matrix.row(cell);
                 let first = genes.partition_point(|&gene| (gene as usize) < part * share);
@@ -83,29 +113,30 @@ fn transposed_product(
     })
 }
 
-/// Turns the columns to their principal axes, strongest first, and multiplies each by `factor` of its length.
-/// Those that are only rounding error become zero.
-fn rotate(rows: &mut [Row], factor: impl Fn(f64) -> f64) {
-    let pieces: Vec<_> = rows.par_chunks(PIECE).map(|rows| with_simd!(|_simd| gram(rows))).collect();
-    let entry = |at: usize| pieces.iter().map(|piece| piece[at / SUBSPACE][at % SUBSPACE]).sum();
-    let eigen = Eigen::new(&(0..SUBSPACE * SUBSPACE).map(entry).collect::<Vec<_>>());
-    let mut rotation = [Row::ZERO; SUBSPACE];
+/// The rotation that turns the columns to their principal axes, strongest first, and multiplies each by `factor` of
+/// its length. Those that are only rounding error become zero. Also returns the squared lengths.
+fn principal_rotation(rows: &[Row], factor: impl Fn(f64) -> f64) -> ([Row; AXES], Row) {
+    let pieces: Vec<_> = rows.par_chunks(PIECE).map(gram).collect();
+    let entry = |at: usize| pieces.iter().map(|piece| piece[(at / AXES, at % AXES)]).sum();
+    let eigen = Eigen::new(&(0..AXES * AXES).map(entry).collect::<Vec<_>>());
+    let (mut rotation, mut squares) = ([Row::ZERO; AXES], Row::ZERO);
     for (axis, (square, vector)) in eigen.pairs().rev().enumerate() {
-        let factor = if square > 1e-10 * eigen.largest() { factor(square.sqrt()) } else { 0.0 };
+        if square <= 1e-10 * eigen.largest() {
+            break;
+        }
+        squares[axis] = square as f32;
+        let factor = factor(square.sqrt());
         rotation.iter_mut().zip(vector).for_each(|(row, entry)| row[axis] = (factor * entry) as f32);
     }
-    let all: [u32; SUBSPACE] = from_fn(|axis| axis as u32);
-    rows.par_iter_mut().for_each(|row| *row = with_simd!(|_simd| row_times((&all, &row[..]), &rotation)));
+    (rotation, squares)
 }
 
-#[inline(always)]
-fn gram(rows: &[Row]) -> [[f64; SUBSPACE]; SUBSPACE] {
-    let mut gram = [[0.0; SUBSPACE]; SUBSPACE];
-    for row in rows {
-        let row = row.map(f64::from);
-        for (sums, scale) in gram.iter_mut().zip(row) {
-            (0..SUBSPACE).for_each(|axis| sums[axis] += scale * row[axis]);
-        }
-    }
-    gram
+fn rotate(rows: &mut [Row], rotation: &[Row; AXES]) {
+    let all: [u32; AXES] = from_fn(|axis| axis as u32);
+    rows.par_iter_mut().for_each(|row| *row = with_simd!(|_simd| row_times((&all, &row[..]), rotation)));
+}
+
+fn gram(rows: &[Row]) -> faer::Mat<f64> {
+    let columns = faer::Mat::from_fn(AXES, rows.len(), |axis, row| f64::from(rows[row][axis]));
+    &columns * columns.transpose()
 }

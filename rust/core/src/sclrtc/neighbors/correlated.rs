@@ -1,5 +1,7 @@
 //! The paper's tensors: matrices of correlated cells, stacked by how alike their distance profiles are.
 
+use std::f32::consts::LOG2_E;
+
 use rayon::prelude::*;
 
 use super::nearest::{Closest, nearest};
@@ -7,17 +9,21 @@ use crate::numeric::lanes::{Lanes, WIDTH, row_times};
 use crate::numeric::simd::with_simd;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
+use crate::sclrtc::cells::logged;
 use crate::sclrtc::{ABSENT, Shape};
 use crate::{Error, Result};
 
 /// The K x P cells of each cell's tensor. The monitor counts every cell twice.
-pub fn paper_members(logged: Csr, Shape { k, p }: Shape, monitor: &Monitor) -> Result<Vec<u32>> {
+pub fn paper_members(linear: Csr, Shape { k, p }: Shape, monitor: &Monitor) -> Result<Vec<u32>> {
     Error::unless(k > 0, "a matrix needs at least one cell")?;
+    // The paper's distances are between logarithms to base 2.
+    let values: Vec<_> = linear.values().par_iter().map(|&value| logged(value) * LOG2_E).collect();
+    let logged = linear.with_values(&values);
     let matrices = most_correlated(logged, k, monitor)?;
     let profiles = matrices.par_chunks(k).map(|matrix| monitor.check().map(|()| profile(logged, matrix)));
-    let alike = nearest(&profiles.collect::<Result<Vec<_>>>()?.concat(), 3 * k, p, monitor)?;
+    let alike = nearest(&profiles.collect::<Result<Vec<_>>>()?.concat(), 3 * k, p, usize::MAX, monitor)?;
     let member = |cell: u32, at: usize| if cell == ABSENT { ABSENT } else { matrices[cell as usize * k + at] };
-    Ok(alike.into_iter().flat_map(|(_, cell)| (0..k).map(move |at| member(cell, at))).collect())
+    Ok(alike.members.into_iter().flat_map(|cell| (0..k).map(move |at| member(cell, at))).collect())
 }
 
 /// For each cell, itself and the `count` − 1 others with the highest Pearson correlation to it.

@@ -3,7 +3,10 @@
 mod components;
 mod correlated;
 mod nearest;
+mod scaling;
+mod weights;
 
-pub use components::principal_components;
+pub use components::{AXES, Axes, project};
 pub use correlated::paper_members;
-pub use nearest::nearest;
+pub use nearest::{Nearest, nearest};
+pub use weights::weigh;

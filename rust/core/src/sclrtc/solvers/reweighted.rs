@@ -4,6 +4,10 @@
 //! under a quadratic that touches it at the present X, and that is a sum of one small form x Q xᵀ for each gene. A
 //! step builds Q from three Gram matrices, lowers every gene's form by one preconditioned line search on its missing
 //! entries, and sums the next Gram matrix on the way.
+//!
+//! With few genes or twin cells, XᵀX lacks full rank and the steps would crawl. So the norm is smoothed: singular
+//! values under about the tolerance, as a share of ‖X‖, count by their squares. Q is fitted to the tensor's sample of
+//! genes, and the other genes are then solved against it.
 
 use pulp::Simd;
 
@@ -29,26 +33,37 @@ pub fn solve(options: &Completion, tensor: &mut Tensor, monitor: &Monitor) -> Re
 fn run<S: Simd>(simd: S, options: &Completion, tensor: &mut Tensor, monitor: &Monitor) -> Result<Outcome> {
     let mut form = Form::new(tensor.shape);
     let mut gram = Gram::new(simd, form.mode);
-    for (values, missing) in tensor.panels() {
+    let sampled = tensor.sampled_panels;
+    for (values, missing) in tensor.panels().take(sampled) {
         start_near_the_mean(values, missing);
         gram.add(values);
     }
+    // The floor lifts the smallest eigenvalues above the rounding of single precision.
+    let ridge = (0.5 * options.tolerance.powi(2)).max(1e-6);
+    let small = |part: Lanes, whole: Lanes| part.sum() <= options.tolerance.powi(2) * whole.sum();
+    let mut outcome = Outcome { steps: 0, converged: false };
     let mut scratch = vec![Lanes::ZERO; 2 * tensor.shape.cells()];
-    for steps in 1..=options.max_steps {
+    while !outcome.converged && outcome.steps < options.max_steps {
         monitor.check()?;
-        form.fit(simd, options.weights(), &gram.take());
+        form.fit(simd, options.weights(), &gram.take(), ridge);
         let mut squares = Squares::ZERO;
-        for (values, missing) in tensor.panels() {
+        for (values, missing) in tensor.panels().take(sampled) {
             form.lower(simd, values, missing, &mut scratch, &mut squares);
             gram.add(values);
         }
         // At the optimum the gradient vanishes on the missing entries, which no mere stall can imitate.
-        let small = |part: Lanes, whole: Lanes| part.sum() <= options.tolerance.powi(2) * whole.sum();
-        if small(squares.missing_gradient, squares.gradient) && small(squares.change, squares.filled) {
-            return Ok(Outcome { steps, converged: true });
+        let converged = small(squares.missing_gradient, squares.gradient) && small(squares.change, squares.filled);
+        outcome = Outcome { steps: outcome.steps + 1, converged };
+    }
+    // The sample's last step only confirmed that it had converged.
+    for (values, missing) in tensor.panels().skip(sampled) {
+        monitor.check()?;
+        start_near_the_mean(values, missing);
+        for _ in 0..outcome.steps.max(2) - 1 {
+            form.lower(simd, values, missing, &mut scratch, &mut { Squares::ZERO });
         }
     }
-    Ok(Outcome { steps: options.max_steps, converged: false })
+    Ok(outcome)
 }
 
 /// Counting one cell too many imitates the norm's pull towards zero on genes that are seldom seen.
@@ -111,11 +126,11 @@ impl Form {
     }
 
     #[inline(always)]
-    fn fit<S: Simd>(&mut self, simd: S, alpha: [f64; 3], gram: &[f64]) {
+    fn fit<S: Simd>(&mut self, simd: S, alpha: [f64; 3], gram: &[f64], ridge: f64) {
         let Self { shape, roots, matrix, cells, .. } = self;
         matrix.fill(0.0);
         for (((mode, gram), root), alpha) in shape.modes().into_iter().zip(shape.grams(gram)).zip(roots).zip(alpha) {
-            root.compute(simd, &gram);
+            root.compute(simd, &gram, ridge);
             shape.for_each_entry(mode, |i, j, at| matrix[at] += alpha as f32 * root.get(i, j));
         }
 

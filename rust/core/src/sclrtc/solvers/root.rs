@@ -11,8 +11,6 @@ use crate::numeric::lanes::Lanes;
 use crate::sclrtc::unfolding::{Mode, multiply};
 
 const PADDING: usize = 32;
-/// This share of the trace is added to every eigenvalue, to lift the smallest above the rounding of single precision.
-const RIDGE: f64 = 1e-6;
 
 pub struct InverseRoot {
     mode: Mode,
@@ -36,8 +34,9 @@ impl InverseRoot {
         self.scale * cast_slice::<_, f32>(&self.inverse)[row * self.mode.stride * PADDING + column]
     }
 
+    /// The share `ridge` of the trace is first added to every eigenvalue. It also sets the accuracy.
     #[inline(always)]
-    pub fn compute<S: Simd>(&mut self, simd: S, gram: &[f64]) {
+    pub fn compute<S: Simd>(&mut self, simd: S, gram: &[f64], ridge: f64) {
         let Self { mode, root, inverse, step, spare, scale } = self;
         let (mode, row_length) = (*mode, mode.stride * PADDING);
         let add_identity = |matrix: &mut [Lanes<PADDING>], times: f32| {
@@ -48,13 +47,13 @@ impl InverseRoot {
         for (padded, row) in cast_slice_mut::<_, f32>(root).chunks_exact_mut(row_length).zip(gram.chunks(mode.size)) {
             padded.iter_mut().zip(row).for_each(|(entry, value)| *entry = (value * to_unit_trace) as f32);
         }
-        add_identity(root, RIDGE as f32);
+        add_identity(root, ridge as f32);
         inverse.fill(Lanes::ZERO);
         add_identity(inverse, 1.0);
 
         // The square roots of the eigenvalues of `inverse` x `root` lie between this and one.
-        let mut least = (RIDGE / 2.0).sqrt();
-        while least < 1.0 - 1e-5 {
+        let mut least = (ridge / 2.0).sqrt();
+        while least < 1.0 - (10.0 * ridge).min(0.01) {
             let stretch = (3.0 / (1.0 + least + least * least)).sqrt();
             let (constant, slope) = (1.5 * stretch, -0.5 * stretch.powi(3));
             multiply(simd, mode, cast_slice(inverse), root, step);
@@ -76,6 +75,8 @@ mod tests {
     use crate::numeric::linalg::tests::gram;
     use crate::numeric::simd::with_simd;
 
+    const RIDGE: f64 = 1e-6;
+
     #[test]
     fn it_matches_the_eigendecomposition_at_any_rank() {
         for (size, rank) in [(1, 1), (5, 9), (25, 1), (25, 3), (25, 60), (33, 20), (100, 150), (200, 1)] {
@@ -88,7 +89,7 @@ mod tests {
             let allowed = (2e-6 + 3e-7 * eigen.largest() / (eigen.values[0] + ridge)).min(1e-2) as f32;
             let mut root = InverseRoot::new(size);
             for _reuse in 0..2 {
-                with_simd!(|simd| root.compute(simd, &matrix));
+                with_simd!(|simd| root.compute(simd, &matrix, RIDGE));
                 let worst = (0..size * size).map(|at| (root.get(at / size, at % size) - expected[at]).abs());
                 assert!(worst.fold(0.0, f32::max) < allowed * largest, "{size} x {size} of rank {rank}");
             }

@@ -1,0 +1,59 @@
+"""Cells with their depths, which make their values comparable and say how many molecules stand behind them."""
+
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from cellgaps.data.scale import Scale
+from cellgaps.data.sparse import Matrix, NativeCsr, to_native, with_values
+
+Floats: TypeAlias = npt.NDArray[np.float32]
+Totals: TypeAlias = npt.NDArray[np.float64]
+Rows: TypeAlias = npt.NDArray[np.intp]
+
+TOTAL_WITHOUT_COUNTS = 1e6
+"""Values that are no counts, such as FPKM, are compared as parts per million."""
+
+
+class NativeCells(NamedTuple):
+    rows: NativeCsr
+    sizes: Floats
+    exposures: Floats
+
+
+class Cells(NamedTuple):
+    """A cell's linear value over its size is a *level*, and a level times its exposure is a number of molecules."""
+
+    measured: Matrix
+    scale: Scale
+    sizes: Floats
+    exposures: Floats
+
+    def take(self, rows: Rows) -> Self:
+        return self._replace(measured=self.measured[rows], sizes=self.sizes[rows], exposures=self.exposures[rows])
+
+    def native(self) -> NativeCells:
+        linear = with_values(self.measured, self.scale.to_linear(self.measured.data))
+        return NativeCells(to_native(linear), self.sizes, self.exposures)
+
+
+def totals_of(scale: Scale, block: Matrix) -> tuple[Totals, Totals]:
+    """Each cell's sum on the linear scale, and in counts if those are known."""
+    linear = _row_sums(block, scale.to_linear(block.data))
+    if not scale.holds_counts:
+        return linear, np.where(linear > 0, TOTAL_WITHOUT_COUNTS, 0)
+    return linear, linear if scale.kind == "counts" else _row_sums(block, scale.counts(block).data)
+
+
+def depths_in_batch(linear: Totals, counted: Totals) -> tuple[Floats, Floats]:
+    """The sizes and exposures that bring cells to their median count. The bounds keep sums within single precision."""
+    median = float(np.median(counted))
+    sizes, exposures = linear / np.clip(median, 1, 1e7), counted / median
+    return sizes.clip(1e-30, 1e35).astype(np.float32), exposures.clip(1e-6, 1e6).astype(np.float32)
+
+
+def _row_sums(block: Matrix, values: npt.NDArray[np.floating]) -> Totals:
+    sums, has_entries = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
+    sums[has_entries] = np.add.reduceat(values, block.indptr[:-1][has_entries], dtype=np.float64)
+    return sums
