@@ -11,11 +11,14 @@ from cellgaps.cogaps.counts.weights import Profiles, learn_profiles, weigh_cells
 from cellgaps.cogaps.posterior import Floats
 from cellgaps.cogaps.settings import CountSettings
 from cellgaps.data.sparse import Matrix, to_native
+from cellgaps.memory import require_memory
 from cellgaps.running.execution import Execution
 from cellgaps.running.shards import Shards
 
 MAX_CELLS = 40_000
 """Up to this many, every cell is learned from."""
+_BYTES_PER_VALUE = 56
+"""What a fit was measured to add at its peak, for each value of its sample."""
 _UNUSUAL_SHARE = 0.25
 _PILOT = CountSettings(n_patterns=13, n_iterations=20, n_refits=0)
 
@@ -27,6 +30,8 @@ def learning_cells(shards: Shards, batches: Batches, execution: Execution, *, ke
     """
     if (n_cells := shards.rows.shape[0]) <= MAX_CELLS:
         return None
+    first = shards.rows.read(shards.rows.spans()[0])
+    require_memory(_BYTES_PER_VALUE * MAX_CELLS * first.nnz / first.shape[0], f"learning from {MAX_CELLS:,} cells")
     # The smaller a cell's key, the sooner it is taken. A batch's part goes with the root of its size.
     keys = np.random.default_rng(0).random(n_cells, np.float32) * np.sqrt(np.bincount(batches.codes))[batches.codes]
     if keeps_rare:
