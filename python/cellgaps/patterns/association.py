@@ -160,7 +160,8 @@ def _replicates(fit: Fit, donor: "CellValues | Literal[False] | None") -> tuple[
     obs = fit.annotations.obs
     if donor is None:
         named = [[obs[key] for key in obs if pattern.fullmatch(str(key))] for pattern in _REPLICATES]
-        for values in (*named[0], *named[1], *named[2]):
+        batches = [] if fit.batches is None else [pd.Series(fit.batches, name="batch")]
+        for values in (*named[0], *named[1], *batches, *named[2]):
             if 1 < values.nunique() <= min(len(obs) / 2, MAX_LEVELS):
                 return str(values.name), pd.factorize(values)[0]
     if donor is None or donor is False:

@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from cellgaps.cogaps.counts.setup import count_rows
 from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.data.expression import Expression
 from cellgaps.data.rows import RowBlocks
@@ -57,7 +58,7 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> Mark
     """
     rows, k = _linear_rows(expression), fit.cell_mean.shape[1]
     gram, n_cells, seen = np.zeros((k, k)), 0, np.zeros(len(genes), np.bool_)
-    for block, shares, weights in _blocks(fit, rows):
+    for block, shares, weights in _blocks(fit, rows, genes):
         gram += (shares * weights).T @ shares
         n_cells, seen[block.indices] = n_cells + int(np.count_nonzero(weights)), True
     if n_cells < MIN_CELLS:
@@ -67,7 +68,7 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> Mark
     # A cell's influence is the square of its coefficient in the estimate of a gene's excess.
     sums, squares = np.zeros((len(genes), 2 * k + 1)), np.zeros((len(genes), k + 1))
     total_influence, squared_influence = np.zeros(k), np.zeros(k)
-    for block, shares, weights in _blocks(fit, rows):
+    for block, shares, weights in _blocks(fit, rows, genes):
         to_levels = (shares * weights) @ inverse
         influence = np.square(to_levels - MIN_FOLD * to_levels @ to_others)
         multipliers, depths = np.hstack([to_levels, influence, weights / gram.sum()]), np.square(weights)
@@ -86,13 +87,21 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> Mark
     return _evidence(levels, to_others, np.sqrt(np.maximum(local_scatter, variance * total_influence)), mean, variance)
 
 
-def _blocks(fit: Posterior, rows: RowBlocks) -> Iterator[tuple[Matrix, np.ndarray, np.ndarray]]:
-    """Each block with its cells' shares and weights.
+def _blocks(fit: Posterior, rows: RowBlocks, genes: np.ndarray) -> Iterator[tuple[Matrix, np.ndarray, np.ndarray]]:
+    """Each block, without the batches' effects, and its cells' shares and weights.
 
     Deep cells are measured better, but vary as much as others do, so a cell's weight is only the root of its depth.
     """
+    effects = None
+    if fit.batch_effects is not None and (fit.batch_effects != 1).any():
+        effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
+        effects[genes] = fit.batch_effects
     for span, block in zip(rows.spans(), rows, strict=True):
-        yield block, pattern_shares(fit, slice(span.start, span.stop)), np.sqrt(cell_totals(block))[:, None]
+        cells = slice(span.start, span.stop)
+        if effects is not None and fit.batch_codes is not None:
+            batches = fit.batch_codes[cells].repeat(np.diff(block.indptr))
+            block = with_values(block, block.data / effects[block.indices, batches])
+        yield block, pattern_shares(fit, cells), np.sqrt(cell_totals(block))[:, None]
 
 
 def from_weights(fit: Posterior, has_counts: np.ndarray) -> MarkerEvidence:
@@ -129,11 +138,8 @@ def _others(usage: np.ndarray) -> np.ndarray:
 def _linear_rows(expression: Expression) -> RowBlocks:
     """Values of a doubtful scale, or logarithms of an unknown base, are taken as they are."""
     with suppress(InputError):
-        scale = expression.scale
-        if scale.holds_counts:
-            return expression.rows.mapped(scale.counts)
-        if scale.kind == "sqrt" or scale.base:
-            return expression.rows.mapped(lambda block: with_values(block, scale.to_linear(block.data)))
+        if expression.scale.kind != "log" or expression.scale.base:
+            return count_rows(expression)
     return expression.rows
 
 

@@ -51,8 +51,8 @@ def marker_heatmap(
 ) -> "Figure":
     """The `n` top genes of each pattern across the cells, each scaled to its largest value.
 
-    It shows the transformed `data`, or without it the fitted values. Cells are sorted by `groups`, or by their
-    strongest pattern.
+    It shows the logarithms of the normalised `data`, or without it the fitted values. Cells are sorted by `groups`,
+    or by their strongest pattern.
     """
     if data is None and layer is not None:
         raise InputError("layer needs data")
@@ -62,7 +62,10 @@ def marker_heatmap(
     if data is None:
         values = columns.averaging @ fit.cell_mean @ fit.gene_mean[rows].T
     else:
-        values = (columns.averaging @ fitted.observed(fit, as_expression(data, layer=layer), rows)).toarray()
+        observed = fitted.observed(fit, as_expression(data, layer=layer), rows)
+        if fit.cell_sizes is not None:  # Raw counts would show each cell's depth, and their bursts would set the scale.
+            observed = sp.csr_matrix(sp.diags(1 / np.where(fit.cell_sizes > 0, fit.cell_sizes, 1)) @ observed).log1p()
+        values = (columns.averaging @ observed).toarray()
     values = values / np.maximum(values.max(axis=0), np.finfo(np.float32).tiny)
     legend = f"{'fitted' if data is None else 'observed'} expression, over its largest"
     figure, axes = _heatmap(fit, rows, values, columns, legend, cmap="Blues", vmin=0, vmax=1)
@@ -91,7 +94,7 @@ def residuals(
     rows, columns = fitted.gene_rows(fit, genes), _columns(fit, groups)
     values = columns.averaging @ fitted.residuals(fit, data, fit.gene_names[rows], layer=layer, uncertainty=uncertainty)
     limit = float(np.percentile(np.abs(values), 99)) or 1
-    return _heatmap(fit, rows, values, columns, "(data − fit) / σ", cmap="RdBu_r", vmin=-limit, vmax=limit)[0]
+    return _heatmap(fit, rows, values, columns, "(data − fit) / SD", cmap="RdBu_r", vmin=-limit, vmax=limit)[0]
 
 
 @plot

@@ -29,7 +29,7 @@ from cellgaps.patterns.fit import Fit
 from cellgaps.patterns.markers import Q_VALUE, Ranking
 from cellgaps.patterns.naming import gene_symbols
 from cellgaps.patterns.suggestions import names_from
-from cellgaps.plot.cell_weights import grouping, usual_basis
+from cellgaps.plot.cell_weights import MAX_GROUPS, grouping, usual_basis
 from cellgaps.results import page
 
 MAX_PLOTTED = 40
@@ -80,6 +80,7 @@ def report(
         sections = {
             "Summary": summary,
             "Cells": _cells(fit, groupings, basis),
+            "Batches": _batches(fit),
             "Markers": _markers(fit, expression, first),
             "Gene sets": [] if enriched is None else _gene_sets(fit, enriched),
             "Number of patterns": _choice(fit),
@@ -152,6 +153,30 @@ def _cells(fit: Fit, groupings: "list[pd.Series[Any]]", basis: str | None) -> li
                 note, columns = f"{note} The test takes each {unit} as one replicate.", [*columns, "q_value"]
             found = found.with_columns(pl.col("effect").round(2))
             parts += [page.paragraph(note), page.table(found.select("pattern", *columns))]
+    return parts
+
+
+def _batches(fit: Fit) -> list[str]:
+    if fit.batches is None or fit.batch_effects is None or len(fit.batch_names) < 2:
+        return []
+    note = "The batches differ no more than by chance, so the model gave them no effects."
+    sizes = np.bincount(np.asarray(fit.batch_codes), minlength=len(fit.batch_names))
+    columns: dict[str, Any] = {"batch": fit.batch_names, "cells": sizes}
+    if (fit.batch_effects != 1).any():
+        note = "Each batch multiplies each gene by a factor, which is kept apart from the patterns and the markers."
+        symbols, logs = gene_symbols(fit.annotations.var), np.log(fit.batch_effects)
+        expression = Ranking(fit).evidence.expression
+        columns["typical factor"] = np.exp(np.average(np.abs(logs), axis=0, weights=expression))
+        for title, sign in (("most raised", 1), ("most lowered", -1)):
+            best = np.argsort(-sign * logs, axis=0, kind="stable")[:5].T
+            columns[title] = [
+                [f"{symbols[row]} ({np.exp(logs[row, at]):.2g}×)" for row in rows] for at, rows in enumerate(best)
+            ]
+    parts = [page.paragraph(note), page.table(pl.DataFrame(columns))]
+    if len(fit.batch_names) <= MAX_GROUPS:
+        figure = plot.pattern_weights(fit, fit.batches, patterns=fit.pattern_names[:MAX_PLOTTED])
+        advice = "A pattern that only some batches use is a type or state that the others lack, or a remaining effect."
+        parts += [page.paragraph(advice), page.picture(figure, "Weights by batch")]
     return parts
 
 
