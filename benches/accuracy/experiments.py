@@ -2,9 +2,9 @@
 
     python -m benches.accuracy.experiments ../shared/data --cache experiments-cache --figures docs/figures
 
-A dataset is an .h5ad file of untransformed values. One with obs["time"] gets the trajectory test, and any other with
-obs["label"] the tests of clustering, embedding and masking. Four simulations are always added. Every result is cached
-as it is computed: delete a method's folder in the cache when that method changes.
+A dataset is an .h5ad file of untransformed values. One with obs["time"] gets the trajectory test. Any other with
+obs["label"] gets the tests of `evaluate` and, if it is small, the paper's slower tests of clustering. Two simulations
+are always added. Every result is cached: delete a method's folder in the cache when that method changes.
 """
 
 import argparse
@@ -25,7 +25,11 @@ import cellgaps as cg
 from benches import peers
 from cellgaps import metrics
 from cellgaps.data.sparse import Matrix
+from cellgaps.evaluation.intact import Intact
+from cellgaps.evaluation.known import Known
+from cellgaps.evaluation.settings import EvaluateOptions
 from cellgaps.io.atomic import atomic_output
+from cellgaps.io.inputs import as_expression
 from cellgaps.metrics.trials import Imputer, apply
 from cellgaps.running.checkpoint import fingerprint
 
@@ -45,9 +49,9 @@ METHODS: dict[str, Imputer] = {
     "ALRA": peers.alra,
 }
 ALRA_FEWEST_CELLS = 101
-TSNE_MOST_CELLS = 300
+SMALL = 300
 SEEDS = range(5)
-ZEROS = (40, 50, 60, 70)
+ZEROS = (40, 70)
 SPLATTER: dict[str, Any] = {
     "groups": [0.3, 0.3, 0.4],
     "de_probability": [0.05, 0.08, 0.01],
@@ -56,22 +60,20 @@ SPLATTER: dict[str, Any] = {
     "library_size": math.exp(11),
 }
 TABLES = {
+    "leiden_ari": "Leiden, ARI",
+    "purity": "Purity",
+    "false_markers": "False markers",
+    "lowest_level": "Lowest level",
+    "deviance_explained": "Deviance explained",
     "consensus_ari": "Consensus clustering, ARI",
-    "consensus_nmi": "Consensus clustering, NMI",
-    "louvain_ari": "Louvain, ARI",
-    "louvain_nmi": "Louvain, NMI",
     "tsne_ari": "t-SNE and k-means, ARI",
-    "tsne_nmi": "t-SNE and k-means, NMI",
     "silhouette": "Silhouette on UMAP",
     "masked_pcc": "Masking, r",
-    "masked_sse": "Masking, SSE",
-    "truth_pcc": "Against the full matrix, r",
+    "masked_rmse": "Masking, RMSE",
     "truth_sse": "Against the full matrix, SSE",
     "genes": "Gene-gene correlations",
-    "cells": "Cell-cell correlations",
     "de_auc": "Differential genes, ROC area",
     "pos": "Trajectory, POS",
-    "kendall_tau": "Trajectory, Kendall's τ",
 }
 
 
@@ -109,22 +111,25 @@ class Run:
 Test = Callable[[Run], Scores]
 
 
-def clustering(run: Run) -> Scores:
-    labels, points = run.data.obs["label"], run.points()
-    found = {
-        "consensus": [metrics.consensus_clusters(run.imputed(), labels.nunique(), scale="linear")],
-        "louvain": [metrics.graph_clusters(points, method="louvain", seed=seed) for seed in SEEDS],
-    }
-    return {
-        f"{name}_{score.__name__}": np.mean([score(labels, clusters) for clusters in runs])
-        for name, runs in found.items()
-        for score in (metrics.ari, metrics.nmi)
-    }
+def types(run: Run) -> Scores:
+    expression = as_expression(run.data, scale="linear")
+    known = Known(expression, EvaluateOptions(labels="label"), np.arange(run.data.n_obs))
+    return Intact(expression.matrix, expression.scale, known, 0).score(run.imputed())
+
+
+def molecules(run: Run) -> Scores:
+    return metrics.held_out_molecules(run.data, METHODS[run.method]) if np.mean(run.data.X.data == 1) > 0.2 else {}
+
+
+def consensus(run: Run) -> Scores:
+    labels = run.data.obs["label"]
+    clusters = metrics.consensus_clusters(run.imputed(), labels.nunique(), scale="linear")
+    return {"consensus_ari": metrics.ari(labels, clusters)}
 
 
 def tsne_kmeans(run: Run) -> Scores:
     runs = metrics.tsne_kmeans(run.points(), run.data.obs["label"])
-    return {f"tsne_{name}": runs[name].to_list() for name in ("ari", "nmi")}
+    return {"tsne_ari": runs["ari"].to_list()}
 
 
 def silhouette(run: Run) -> Scores:
@@ -132,16 +137,13 @@ def silhouette(run: Run) -> Scores:
 
 
 def masking(run: Run) -> Scores:
-    return metrics.masking(run.data, METHODS[run.method], scale="linear").mean().row(0, named=True)
+    return metrics.masking(run.data, METHODS[run.method], repeats=1, scale="linear").row(0, named=True)
 
 
 def trajectory(run: Run) -> Scores:
     stages, points = run.data.obs["time"].rank(method="dense"), run.points()
     orders = [metrics.pseudotime(points, stages=stages, seed=seed).pseudotime for seed in SEEDS]
-    return {
-        score.__name__: np.mean([score(stages, order) for order in orders])
-        for score in (metrics.pos, metrics.kendall_tau)
-    }
+    return {"pos": np.mean([metrics.pos(stages, order) for order in orders])}
 
 
 def recovery(run: Run) -> Scores:
@@ -149,9 +151,9 @@ def recovery(run: Run) -> Scores:
     logs = [matrix.log1p() / math.log(10) for matrix in (truth, imputed)]
     return {
         "truth_sse": metrics.sse(*logs),
-        "truth_pcc": metrics.pcc(*logs),
+        "genes": metrics.correlation_agreement(*logs),
         "de_auc": metrics.de_auc(truth, imputed, run.data.obs["label"].to_numpy()),
-    } | {between: metrics.correlation_agreement(*logs, between=between) for between in ("genes", "cells")}
+    }
 
 
 def datasets(paths: list[Path], max_cells: int | None) -> Iterator[tuple[str, AnnData, list[Test]]]:
@@ -162,9 +164,9 @@ def datasets(paths: list[Path], max_cells: int | None) -> Iterator[tuple[str, An
         if "time" in data.obs:
             yield file.stem, reduced(data, max_cells), [trajectory]
         elif "label" in data.obs:
-            data = reduced(data[data.obs["label"] != "unlabelled"], max_cells)
-            slow: list[Test] = [tsne_kmeans] if data.n_obs <= TSNE_MOST_CELLS else []
-            yield file.stem, data, [clustering, *slow, silhouette, masking]
+            data = reduced(data[~data.obs["label"].isin(["unlabelled", "unknown"])], max_cells)
+            slow: list[Test] = [consensus, tsne_kmeans, silhouette] if data.n_obs <= SMALL else []
+            yield file.stem, data, [types, molecules, masking, *slow]
         else:
             print(f"{file} has no labels or times: skipped", file=sys.stderr)
     for zeros in ZEROS:
@@ -185,11 +187,15 @@ def print_tables(results: dict[str, dict[str, Scores]], methods: list[str]) -> N
             if found:
                 print(f"| {title} | {name} |", " | ".join(cell(score, found, method) for method in methods), "|")
                 title = ""
+    for name, by_method in results.items():
+        for method, scores in by_method.items():
+            if scores.get("harmed"):
+                print(f"\n{method} on {name}: {'; '.join(scores['harmed'])}")
 
 
 def cell(score: str, found: dict[str, Any], method: str) -> str:
     """The best is bold. Runs give their median, and a star if the rank-sum test tells them from no imputation."""
-    sign, digits = (-1, 0) if score.endswith("sse") else (1, 3)
+    sign, digits = -1 if score.endswith(("sse", "rmse", "false_markers")) else 1, 0 if score.endswith("sse") else 3
     values = {name: round(float(np.median(runs)), digits) for name, runs in found.items() if np.isfinite(runs).all()}
     if method not in values:
         return "-"
@@ -212,16 +218,13 @@ def draw(runs: dict[str, list[Run]], folder: Path) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     simulated = runs[f"simulated_{ZEROS[0]}"]
-    truth, labels = simulated[0].data.layers["truth"], simulated[0].data.obs["label"].to_numpy()
+    truth = simulated[0].data.layers["truth"]
     save(cg.plot.true_vs_imputed(truth, versions(simulated), observed=simulated[0].data.X), "dropouts")
-    save(cg.plot.roc(truth, versions(simulated), labels), "roc")
     real = [chosen for chosen in runs.values() if "truth" not in chosen[0].data.layers]
     if timed := [chosen for chosen in real if "time" in chosen[0].data.obs]:
         chosen = max(timed, key=lambda chosen: chosen[0].data.n_obs)
         save(cg.plot.trajectory(versions(chosen), chosen[0].data.obs["time"].to_numpy()), "trajectory")
-    if small := [
-        chosen for chosen in real if "time" not in chosen[0].data.obs and chosen[0].data.n_obs <= TSNE_MOST_CELLS
-    ]:
+    if small := [chosen for chosen in real if "time" not in chosen[0].data.obs and chosen[0].data.n_obs <= SMALL]:
         chosen = max(small, key=lambda chosen: chosen[0].data.obs["label"].nunique())
         save(cg.plot.embeddings(versions(chosen), chosen[0].data.obs["label"].to_numpy(), method="umap"), "umap")
 

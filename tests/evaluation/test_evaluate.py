@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -28,10 +30,10 @@ def test_every_test_that_applies_is_run_beside_the_baselines(data):
     table = cg.evaluate(data, imputers, labels="label", time="time", truth="truth", seed=0)
     rows = table.rows_by_key("imputer", named=True, unique=True)
     assert list(rows) == [*BASELINES, *imputers]
-    assert {"masked_pcc", "molecule_mse", "false_correlations", "true_zeros_filled", "ari_se", "pos_se"} < set(
+    assert {"masked_pcc", "deviance_explained", "false_correlations", "true_zeros_filled", "ari_se", "pos_se"} < set(
         table.columns
     )
-    scores = table.drop("imputer", "seconds", "verdict")
+    scores = table.drop("imputer", "harmed", "seconds", "verdict")
     assert scores.row(2) == scores.row(0)
     assert scores.row(4) != scores.row(5)
     assert rows["same"]["verdict"].startswith("No clear effect")
@@ -88,27 +90,92 @@ def test_bad_arguments_are_refused_before_any_imputer_runs(data, options, messag
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({"ari": 0.6, "molecule_mse": 0.9}, "Helps: better on held-out molecules and clustering."),
-        ({"ari": 0.6, "molecule_mse": 1.1}, "Mixed: better on clustering; worse on held-out molecules."),
+        ({"leiden_ari": 0.6, "deviance_explained": 0.2}, "Helps: better on held-out molecules and graph clustering."),
         (
-            {"ari": 0.6, "false_correlations": 0.4},
-            "Mixed: better on clustering; correlates 40% of unrelated gene pairs.",
+            {"leiden_ari": 0.6, "deviance_explained": 0.0},
+            "Mixed: better on graph clustering; worse on held-out molecules.",
         ),
-        ({"ari": 0.4, "ari_se": 0.03}, "Harms: worse on clustering."),
-        ({"ari": 0.4, "ari_se": 0.05, "molecule_mse": 0.9}, "Helps: better on held-out molecules."),
-        ({"ari": 0.51}, "No clear effect: about the same as no imputation on held-out molecules and clustering."),
+        (
+            {"leiden_ari": 0.6, "false_correlations": 0.4},
+            "Mixed: better on graph clustering; correlates 40% of unrelated gene pairs.",
+        ),
+        ({"leiden_ari": 0.4, "leiden_ari_se": 0.03}, "Harms: worse on graph clustering."),
+        ({"leiden_ari": 0.4, "leiden_ari_se": 0.05, "deviance_explained": 0.2}, "Helps: better on held-out molecules."),
+        (
+            {"leiden_ari": 0.51},
+            "No clear effect: about the same as no imputation on held-out molecules and graph clustering.",
+        ),
     ],
 )
 def test_verdicts(changes, expected):
-    untouched = {"ari": 0.5, "molecule_mse": 1.0, "false_correlations": 0.0}
+    untouched = {"leiden_ari": 0.5, "deviance_explained": 0.1, "false_correlations": 0.0}
     assert verdict(untouched | changes, untouched, None) == expected
+
+
+def test_no_gain_makes_up_for_a_harmed_type():
+    text = verdict({"purity": 0.9}, {"purity": 0.5}, None, ["pDC (23 cells) gains the marker CD79A"])
+    assert text == "Mixed: pDC (23 cells) gains the marker CD79A; better on keeping types together."
+
+
+@pytest.fixture(scope="module")
+def typed():
+    """Types of 100, 80 and 12 cells, with 20 markers each: genes 0 to 19, 20 to 39 and 40 to 59."""
+    random, labels = np.random.default_rng(0), np.repeat(["T", "B", "rare"], [100, 80, 12])
+    means = np.tile(random.gamma(1, 1, 200), (192, 1))
+    means[:, :60] = 6 * (np.repeat(["T", "B", "rare"], 20) == labels[:, None])
+    return random.poisson(means), labels
+
+
+def lend_markers(matrix):
+    values = cg.impute(matrix, preset="denoise", seed=0).matrix.toarray()
+    values[180:, 20:23] += 3
+    return values
+
+
+def fade_markers(matrix):
+    return matrix.toarray() * np.where(np.arange(200) // 20 == 2, 0.2, 1)
+
+
+def test_the_verdict_names_a_small_type_that_gains_or_loses_markers(typed):
+    table = cg.evaluate(typed[0], [lend_markers, fade_markers, "default", "denoise"], labels=typed[1], seed=0)
+    none, _, lent, faded, *ours = table.iter_rows(named=True)
+    assert re.match(r"Mixed: rare \(12 cells\) gains the marker 2[012] and 2 more; better on", lent["verdict"])
+    assert lent["false_markers"] == pytest.approx(3 / 120)
+    assert faded["harmed"].startswith("rare (12 cells) keeps 20% of its markers")
+    assert (none["lowest_level"], faded["lowest_level"]) == pytest.approx((1, 0.2))
+    assert [row["harmed"] for row in (none, *ours)] == [""] * 3
+
+
+def test_without_labels_clusters_stand_in_for_types(typed):
+    assert "a cluster (12 cells) gains the marker" in cg.evaluate(typed[0], lend_markers, seed=0)["verdict"][2]
+
+
+def test_a_type_that_is_merged_with_another_is_named(typed):
+    def merge(matrix):
+        return matrix.toarray()[np.r_[:180, 100:112]]
+
+    row = cg.evaluate(typed[0], merge, labels=typed[1], seed=0).row(2, named=True)
+    assert re.match(r"rare \(12 cells\) .* mixes with other types", row["harmed"])
+    assert row["purity_loss"] > 0.5
+
+
+def test_with_a_batch_key_every_imputer_gets_one_batch_at_a_time(typed):
+    sizes, batches = set(), np.arange(192) % 3 == 0
+    imputers = {"same": lambda matrix: sizes.add(matrix.shape[0]) or matrix, "ours": "default"}
+    apart = cg.evaluate(typed[0], imputers, batch_key=batches, seed=0)["deviance_explained"]
+    together = cg.evaluate(typed[0], seed=0)["deviance_explained"]
+    assert sizes == {64, 128}
+    assert apart[0] == apart[2] == together[0]
+    assert apart[1] != together[1]
+    assert apart[3] != together[2]
 
 
 @pytest.mark.parametrize("copies", [1, 10])
 def test_a_loss_on_molecules_is_qualified_for_amplified_counts(copies):
     counts = cg.simulate(40, 100, library_size=100, seed=0).X * copies
     text = cg.evaluate(counts, lambda matrix: np.ones(matrix.shape), seed=0)["verdict"][2]
-    assert text.startswith("Harms: worse on held-out molecules")
+    assert text.startswith("Harms")
+    assert "worse on held-out molecules" in text
     assert ("reads rather than UMIs" in text) == (copies > 1)
 
 

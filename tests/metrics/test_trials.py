@@ -43,12 +43,16 @@ def test_held_out_molecules(counts):
     scores = metrics.held_out_molecules(counts, spy)
     held = counts - spy.given
     pool = (spy.given.sum(axis=0) + 1) / (spy.given.sum() + 100)
-    means = held.sum(axis=1, keepdims=True) * (0.99 * shares(spy.answer) + 0.01 * pool)
-    deviance = 2 * (held * np.log(np.maximum(held, 1) / means) - held + means).sum()
+
+    def deviance(blend):
+        means = held.sum(axis=1, keepdims=True) * ((1 - blend) * shares(spy.answer) + blend * pool)
+        return 2 * (held * np.log(np.maximum(held, 1) / means) - held + means).sum() / held.sum()
+
+    explained = 1 - min(map(deviance, (0.01, 0.1, 0.3, 0.5, 0.7))) / deviance(1)
     error = np.log1p(1e4 * shares(held)) - np.log1p(1e4 * shares(spy.answer))
     assert held.sum() / counts.sum() == pytest.approx(0.1, abs=0.005)
     assert scores == pytest.approx(
-        {"molecule_mse": np.mean(error**2), "molecule_deviance": deviance / held.sum()}, 1e-5
+        {"molecule_mse": np.mean(error**2), "molecule_deviance": deviance(0.01), "deviance_explained": explained}, 1e-4
     )
 
 

@@ -19,8 +19,10 @@ def shrink(tensor, mode, threshold):
     return fold(u * np.maximum(s - threshold, 0) @ vt, mode, tensor.shape)
 
 
-def objective(tensor, alpha=ALPHA):
-    return sum(weight * np.linalg.norm(unfold(tensor, mode), "nuc") for mode, weight in enumerate(alpha))
+def objective(tensor, alpha=ALPHA, ridge=0):
+    """The weighted nuclear norms, smoothed by adding this share of the squared norm to each squared singular value."""
+    squares = (np.linalg.svd(unfold(tensor, mode), compute_uv=False) ** 2 for mode in range(3))
+    return sum(weight * np.sqrt(each + ridge * each.sum()).sum() for weight, each in zip(alpha, squares, strict=True))
 
 
 def complete(tensor, alpha=ALPHA, *, missing=None, rho=None, tolerance=1e-4, max_steps=3000):

@@ -8,12 +8,12 @@ from cellgaps.sclrtc.settings import resolve_settings
 from reference import sclrtc as reference
 
 SOLVERS = ["reweighted", "admm"]
+EXACT = 1e-3
 
 
 def complete(tensor, **options):
     genes, k, p = tensor.shape
     rows = np.ascontiguousarray(tensor.transpose(0, 2, 1).reshape(genes, -1), np.float32)
-    options = {"tolerance": 1e-3} | options if options.get("solver") == "reweighted" else options
     settings = resolve_settings("default", k=k, p=p, **options)
     values, steps, converged = _native.complete_tensor(_native.Job(1, lambda _: None), rows, settings)
     return values.reshape(genes, p, k).transpose(0, 2, 1), steps, converged
@@ -41,7 +41,7 @@ def test_ten_steps_match_the_authors_routine(shared, name):
 @pytest.mark.parametrize("name", ["yan", "pbmc3k"])
 def test_the_optimum_is_the_authors(shared, name, solver):
     stored = np.load(shared / "reference" / "sclrtc" / f"{name}_tensor.npz")
-    found, _, converged = complete(stored["tensor"], solver=solver)
+    found, _, converged = complete(stored["tensor"], solver=solver, tolerance=EXACT)
     assert converged
     assert error_on_filled(found, stored["converged"], stored["tensor"]) < 0.02
 
@@ -68,11 +68,12 @@ def test_both_solvers_reach_the_optimum_of_the_slow_version(shape, seen, alpha):
     tensor = random_tensor(shape, seen)
     expected = reference.complete(tensor, alpha)
     for solver in SOLVERS:
-        found, _, converged = complete(tensor, solver=solver, alpha=alpha)
+        found, _, converged = complete(tensor, solver=solver, alpha=alpha, tolerance=EXACT)
         assert converged
         assert np.array_equal(found[tensor > 0], tensor[tensor > 0].astype(np.float32))
         assert error_on_filled(found, expected, tensor) < 0.02, solver
-        assert reference.objective(found, alpha) < 1.002 * reference.objective(expected, alpha)
+        ridge = EXACT**2 if solver == "reweighted" else 0
+        assert reference.objective(found, alpha, ridge) < 1.002 * reference.objective(expected, alpha, ridge)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -80,7 +81,7 @@ def test_a_tensor_of_rank_one_is_recovered(solver):
     random = np.random.default_rng(1)
     full = np.einsum("g,k,p->gkp", *(random.uniform(1, 2, size) for size in (300, 5, 5)))
     tensor = full * (random.random(full.shape) < 0.7)
-    assert error_on_filled(complete(tensor, solver=solver)[0], full, tensor) < 0.02
+    assert error_on_filled(complete(tensor, solver=solver, tolerance=EXACT)[0], full, tensor) < 0.02
 
 
 def test_a_stall_at_a_tiny_rho_is_not_taken_for_convergence():

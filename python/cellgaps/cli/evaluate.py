@@ -58,7 +58,7 @@ def _as_text(table: "pl.DataFrame") -> str:
 
     names = table["imputer"].to_list()
     lines = [["", "better", *names]]
-    for column in table.drop("imputer", "seed", "verdict"):
+    for column in table.drop("imputer", "harmed", "seed", "verdict"):
         lines.append(
             [
                 column.name,

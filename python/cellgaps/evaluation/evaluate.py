@@ -1,11 +1,13 @@
 """Runs every test that applies on each imputer and on two baselines."""
 
 import importlib
+import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,25 +16,26 @@ import numpy as np
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
-from cellgaps.data.scale import ScaleName
+from cellgaps.data.scale import Scale, ScaleName
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
-from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, named, timed
-from cellgaps.evaluation.plan import Known, plan
+from cellgaps.evaluation.imputers import AVERAGE, UNTOUCHED, Imputers, by_batch, named, timed
+from cellgaps.evaluation.intact import Intact
+from cellgaps.evaluation.known import Known
 from cellgaps.evaluation.settings import FEWEST_CELLS, FEWEST_GENES, EvaluateOptions
 from cellgaps.evaluation.verdict import verdict
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import generator, sample
-from cellgaps.metrics.matrices import is_logged
 from cellgaps.metrics.smoothing import averaged
+from cellgaps.metrics.trials import HeldOutMolecules, Masking, Shuffling, Trial, can_split
 from cellgaps.options import RunOptions, documented
 from cellgaps.running.execution import Execution
+from cellgaps.sclrtc.priors import FEWEST_ONES
 
-FEWEST_ONES = 0.25
-"""Ones were 38% to 70% of the non-zeros in four UMI datasets, and about 15% in two of reads."""
+log = logging.getLogger("cellgaps")
 
-Scores = dict[str, float]
+Scores = dict[str, Any]
 
 
 @documented(EvaluateOptions, RunOptions)
@@ -43,6 +46,7 @@ def evaluate(
     labels: "CellValues | None" = None,
     time: "CellValues | None" = None,
     truth: Any = None,
+    batch_key: "CellValues | None" = None,
     layer: str | None = None,
     scale: ScaleName = "auto",
     repeats: int = EvaluateOptions.repeats,
@@ -59,7 +63,8 @@ def evaluate(
             shape and scale. Each imputer is run up to `repeats` + 3 times.
 
     Returns:
-        A row for each `imputer`, with its scores, the `seconds` of all its runs, the `seed` and a `verdict` in words.
+        A row for each `imputer`, with its scores, the types that it `harmed`, the `seconds` of all its runs, the `seed`
+        and a `verdict` in words.
     """
     choices, asked, execution = named(imputers), EvaluateOptions.of(locals()), Execution.of(locals())
     seed, threads = execution.seed, execution.threads
@@ -67,9 +72,9 @@ def evaluate(
     matrix, obs = expression.matrix, expression.annotations.obs
     if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
         raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
-    logged = is_logged(expression, scale)
+    logged = expression.scale.kind == "log"
     cells = sample(matrix.shape[0], asked.max_cells or matrix.shape[0], generator(seed))
-    known = Known(expression, logged, labels, time, truth, cells)
+    known = Known(expression, asked, cells)
     if len(cells) < matrix.shape[0]:
         matrix, obs = matrix[cells], obs.iloc[cells]
     annotations = anndata.AnnData(
@@ -77,13 +82,13 @@ def evaluate(
     )
     kind = expression.scale.kind
     stated = expression.log_base or (kind if kind in ("counts", "sqrt") else "linear")
-    common = {"scale": stated, "seed": seed, "threads": threads, "progress": False}
+    common = {"scale": stated, "seed": seed, "threads": threads, "progress": False, "batch_key": known.batches}
 
     scores: dict[str, list[Scores]] = {name: [] for name in (UNTOUCHED, AVERAGE, *choices)}
     seconds = dict.fromkeys(scores, 0.0)
     results: dict[str, Matrix] = {}
     importlib.import_module("sklearn.cluster")  # Only the threads of libraries that are loaded can be controlled.
-    preparations, libraries = plan(matrix, logged, known, repeats, seed), ThreadpoolController()
+    preparations, libraries = _plan(matrix, expression.scale, known, repeats, seed), ThreadpoolController()
     with execution.bar("evaluating", len(preparations) * len(choices), "run") as advance:
         for prepare in preparations:
             trial = prepare()
@@ -93,7 +98,8 @@ def evaluate(
                 with _workers(threads, libraries) as pool:  # never beside an imputer, whose time must mean something
                     if not order:
                         start = perf_counter()
-                        results[AVERAGE] = averaged(trial.given, logged, generator(seed), pool=pool)
+                        average = partial(averaged, logged=logged, rng=generator(seed), pool=pool)
+                        results[AVERAGE] = by_batch(average, trial.given, known.batches)
                         seconds[AVERAGE] += perf_counter() - start
                         results[UNTOUCHED] = trial.given
                     for scored, found in zip(results, pool.map(trial.score, results.values()), strict=True):
@@ -101,7 +107,23 @@ def evaluate(
                 results.clear()
                 advance(1)
     amplified = bool(np.mean(matrix.data == 1) < FEWEST_ONES)
-    return _table({name: _means(runs) for name, runs in scores.items()}, seconds, seed, amplified)
+    harmed = {name: runs[-1].pop("harmed") for name, runs in scores.items()}
+    return _table({name: _means(runs) for name, runs in scores.items()}, harmed, seconds, seed, amplified)
+
+
+def _plan(matrix: Matrix, scale: Scale, known: Known, repeats: int, seed: int) -> list[Callable[[], Trial]]:
+    """Functions that prepare the trials, in the order of the table's columns. Each trial has its own random stream."""
+
+    def stream(*key: int) -> np.random.Generator:
+        return np.random.default_rng([seed, *key])
+
+    logged = scale.kind == "log"
+    trials: list[Callable[[], Trial]] = [partial(Masking, matrix, logged, stream(1, i)) for i in range(repeats)]
+    if scale.is_linear and can_split(matrix):
+        trials.append(partial(HeldOutMolecules, matrix, stream(2)))
+    else:
+        log.info("skipping the test of held-out molecules: the values are not counts")
+    return [*trials, partial(Shuffling, matrix, logged, stream(3)), partial(Intact, matrix, scale, known, seed)]
 
 
 @contextmanager
@@ -119,15 +141,15 @@ def _workers(threads: int, libraries: ThreadpoolController) -> Iterator[ThreadPo
 
 
 def _table(
-    means: dict[str, dict[str, float | None]], seconds: dict[str, float], seed: int, amplified: bool
+    means: dict[str, Scores], harmed: dict[str, list[str]], seconds: dict[str, float], seed: int, amplified: bool
 ) -> pl.DataFrame:
-    verdicts = {
-        UNTOUCHED: "The baseline.",
-        AVERAGE: verdict(means[AVERAGE], means[UNTOUCHED], None, amplified=amplified),
-    }
+    def words(name: str) -> str:
+        average = None if name == AVERAGE else means[AVERAGE]
+        return verdict(means[name], means[UNTOUCHED], average, harmed[name], amplified=amplified)
+
     rows = [
-        {"imputer": name, **scores, "seconds": seconds[name], "seed": seed}
-        | {"verdict": verdicts.get(name) or verdict(scores, means[UNTOUCHED], means[AVERAGE], amplified=amplified)}
+        {"imputer": name, **scores, "harmed": "; ".join(harmed[name]), "seconds": seconds[name], "seed": seed}
+        | {"verdict": "The baseline." if name == UNTOUCHED else words(name)}
         for name, scores in means.items()
     ]
     return pl.DataFrame(rows, schema_overrides=dict.fromkeys(means[UNTOUCHED], pl.Float64))

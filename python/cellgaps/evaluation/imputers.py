@@ -1,16 +1,19 @@
 """Names the imputers to be evaluated, and gives them one way of being called."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
+from functools import partial
 from typing import Any, TypeAlias
 
 import anndata
+import numpy as np
 
 from cellgaps.data.expression import Expression
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, stacked
 from cellgaps.errors import InputError
 from cellgaps.jobs.impute import impute
+from cellgaps.metrics.checks import Codes
 from cellgaps.metrics.trials import Imputer, apply
 from cellgaps.options import one_of
 from cellgaps.sclrtc.settings import PRESETS, ImputeOptions, Settings, resolve_settings
@@ -59,15 +62,23 @@ def timed(
     """The imputed matrix, and the seconds that the imputer itself took."""
     seconds = 0.0
 
-    def call(given: Matrix) -> Any:
+    def clocked(function: Imputer, given: Matrix) -> Any:
         nonlocal seconds
         start = time.perf_counter()
-        if callable(choice):
-            result = choice(given)
-        else:
-            options = {"preset": choice} if isinstance(choice, str) else choice
-            result = impute(Expression(given, annotations), **common, **options).matrix
-        seconds = time.perf_counter() - start
+        result = function(given)
+        seconds += time.perf_counter() - start
         return result
 
-    return apply(call, matrix, name) if callable(choice) else call(matrix), seconds
+    if callable(choice):
+        imputed = by_batch(partial(apply, partial(clocked, choice), name=name), matrix, common["batch_key"])
+    else:
+        options: dict[str, Any] = {**common, **({"preset": choice} if isinstance(choice, str) else choice)}
+        imputed = clocked(lambda given: impute(Expression(given, annotations), **options).matrix, matrix)
+    return imputed, seconds
+
+
+def by_batch(imputer: Callable[[Matrix], Matrix], matrix: Matrix, batches: Codes | None) -> Matrix:
+    if batches is None:
+        return imputer(matrix)
+    members = [np.flatnonzero(batches == batch) for batch in np.unique(batches)]
+    return stacked((imputer(matrix[cells]) for cells in members), matrix.shape[1])[np.argsort(np.concatenate(members))]

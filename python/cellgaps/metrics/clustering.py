@@ -1,6 +1,5 @@
 """The ways of clustering cells by which the scLRTC paper judges an imputer."""
 
-import random
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +10,6 @@ import polars as pl
 
 from cellgaps.data.names import in_order_of
 from cellgaps.errors import InputError
-from cellgaps.extras import require
 from cellgaps.metrics.checks import (
     Codes,
     Floats,
@@ -23,6 +21,7 @@ from cellgaps.metrics.checks import (
     sample,
 )
 from cellgaps.metrics.embedding import neighbor_graph, tsne, variable_genes
+from cellgaps.metrics.graph import communities
 from cellgaps.metrics.matrices import above_diagonal, estimate_of, is_logged
 from cellgaps.metrics.scores import ari, nmi
 from cellgaps.options import number, one_of, whole_number
@@ -84,18 +83,8 @@ def graph_clusters(
     """Each cell's Leiden or Louvain community in scanpy's neighbour graph of `points`."""
     one_of("method", method, ("leiden", "louvain"))
     number("resolution", resolution, 1e-6, 1000)
-    igraph, state = require("igraph", "graph clustering", "scanpy igraph"), random_state(generator(seed))
-    weights = neighbor_graph(points, n_neighbors, state)[1].obsp["connectivities"].tocoo()
-    once = weights.row < weights.col
-    graph = igraph.Graph(weights.shape[0], np.column_stack([weights.row[once], weights.col[once]]).tolist())
-    options = {"weights": weights.data[once].tolist(), "resolution": resolution}
-    igraph.set_random_number_generator(random.Random(state))
-    try:  # scanpy's own Louvain ignores the resolution, or needs a package that is no longer kept
-        if method == "louvain":
-            return np.array(graph.community_multilevel(**options).membership)
-        return np.array(graph.community_leiden("modularity", **options).membership)
-    finally:
-        igraph.set_random_number_generator(random)
+    state = random_state(generator(seed))
+    return communities(neighbor_graph(points, n_neighbors, state)[1].obsp["connectivities"], method, resolution, state)
 
 
 def consensus_clusters(data: Any, n_clusters: int, *, scale: str = "auto", seed: int | None = 0) -> Codes:

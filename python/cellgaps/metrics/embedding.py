@@ -38,9 +38,12 @@ def principal_components(
 def components_of(
     matrix: Matrix, logged: bool, rng: np.random.Generator, count: int = COMPONENTS, n_genes: int = VARIABLE_GENES
 ) -> Floats:
+    return leading_components(variable_genes(matrix, logged, n_genes), count, rng)
+
+
+def leading_components(values: Matrix, count: int, rng: np.random.Generator) -> Floats:
     from sklearn.utils.extmath import randomized_svd
 
-    values = variable_genes(matrix, logged, n_genes)
     everyone = values.shape[0] <= FITTED_CELLS
     fitted = (values if everyone else values[sample(values.shape[0], FITTED_CELLS, rng)]).toarray()
     center = fitted.mean(axis=0)

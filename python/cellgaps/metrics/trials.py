@@ -30,6 +30,7 @@ Imputer: TypeAlias = Callable[[Matrix], Any]
 
 HIDDEN_VALUES, HIDDEN_MOLECULES = 0.05, 0.1
 BACKGROUND = 0.01
+BLENDS = (BACKGROUND, 0.1, 0.3, 0.5, 0.7, 1.0)
 CORRELATED_GENES, CORRELATED = 500, 0.3
 
 
@@ -37,7 +38,7 @@ class Trial(Protocol):
     given: Matrix
     """What the imputer sees."""
 
-    def score(self, imputed: Matrix) -> dict[str, float]: ...
+    def score(self, imputed: Matrix) -> dict[str, Any]: ...
 
 
 class Masking:
@@ -74,11 +75,20 @@ class HeldOutMolecules:
         everywhere = shares.data  # a new array, so it can be worked on in place
         np.square(np.log1p(np.multiply(everywhere, 1e4, out=everywhere), out=everywhere), out=everywhere)
         squared_error = everywhere.sum(dtype=np.float64) + np.sum(truth * (truth - 2 * guess))
-        # A prediction of zero would make the deviance infinite, so every imputer is mixed with a little of the pool.
-        surprise = np.log(self.shares / ((1 - BACKGROUND) * predicted + BACKGROUND * self.background))
+        # A prediction of zero would make the deviance infinite, so each is blended with the pooled profile.
+        deviances = [
+            2
+            * float(
+                np.average(
+                    np.log(self.shares / ((1 - blend) * predicted + blend * self.background)), weights=self.held.data
+                )
+            )
+            for blend in BLENDS
+        ]
         return {
+            "deviance_explained": 1 - min(deviances[:-1]) / deviances[-1] if deviances[-1] > 0 else float("nan"),
+            "molecule_deviance": deviances[0],
             "molecule_mse": float(squared_error / imputed.shape[0] / imputed.shape[1]),
-            "molecule_deviance": float(2 * np.average(surprise, weights=self.held.data)),
         }
 
 
@@ -126,8 +136,9 @@ def held_out_molecules(
 ) -> dict[str, float]:
     """Sets aside each molecule with probability `fraction`, imputes the rest, and compares the two.
 
-    `molecule_mse` is the mean squared error of log1p(counts per 10,000), and `molecule_deviance` the Poisson deviance
-    for each held-out molecule.
+    `deviance_explained` is the share of the pooled profile's Poisson deviance that the imputer explains, when blended
+    with that profile in the best of five proportions. `molecule_deviance` is the deviance for each held-out molecule
+    at a blend of 1%. `molecule_mse`, the mean squared error of log1p(counts per 10,000), rewards shrinking.
     """
     number("fraction", fraction, 1e-6, 0.9)
     matrix = as_expression(data).matrix

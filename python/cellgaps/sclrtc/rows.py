@@ -45,8 +45,8 @@ class ImputedRows(NamedTuple):
         """Takes linear values to the input's scale. Those that did not change get back what was `measured`."""
         values, sds, observed = scale.from_linear(self.values), self.sds, np.flatnonzero(~self.filled)
         if len(sds):  # Half the width of the interval of one SD serves where the slope of the scale is steep.
-            sds = scale.from_linear(self.values + sds) - scale.from_linear(np.maximum(self.values - sds, 0))
-            sds /= 2
+            high, low = scale.from_linear(self.values + sds), scale.from_linear(np.maximum(self.values - sds, 0))
+            sds = np.asarray((high - low) / 2, np.float32)
         is_kept = self.values[observed] == linear
         values[observed[is_kept]] = measured[is_kept]
         return self._replace(values=values, sds=sds)
