@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import cellgaps as cg
 from cellgaps.cli import main
+from cellgaps.cogaps.counts.held_out import HeldOutCells
 from cellgaps.cogaps.models.normal import NormalProblem, held_out_entries
 from cellgaps.patterns.choice import apply_rule
 
@@ -55,19 +56,55 @@ def test_held_out_entries_are_hidden_and_nothing_else_changes(has_sigma):
 
 
 @pytest.mark.parametrize(
-    ("errors", "se", "best", "note"),
+    ("errors", "se", "stability", "best", "note"),
     [
-        ([2, 1.01, 1], 0, 3, "lowest (at K = 4)"),
-        ([2, 1.1, 1], 0, 4, "may support more"),
-        ([2, 1.1, 1], 0.2, 3, "K = 3 is"),
-        ([1, 1.1, 1.2], 0, 2, "fewer may do"),
+        ([2, 1.01, 1], 0, [1, 1, 1], 3, "lowest among such (at K = 4)"),
+        ([2, 1.1, 1], 0, [1, 1, 1], 4, "may support more"),
+        ([2, 1.1, 1], 0.2, [1, 1, 1], 3, "K = 3 is"),
+        ([1, 1.1, 1.2], 0, [1, 1, 1], 2, "fewer may do"),
+        ([2, 1.5, 1], 0, [1, 1, -0.1], 3, "(at K = 3)"),
+        ([2, 1.01, 1], 0, [1, 0.6, 0.9], 4, "K = 4 is"),
+        ([2, 1.01, 1], 0, [1, None, None], 2, "K = 2 is"),
+        ([2, 1.5, 1], 0, [0.2, 0.7, 0], 2, "a mere guess"),
     ],
 )
-def test_the_rule(errors, se, best, note):
-    table = pl.DataFrame({"n_patterns": [2, 3, 4], "error": np.array(errors, float), "excess_se": float(se)})
-    found, rule = apply_rule(table.with_columns(excess=pl.col("error") - 1), error_without_patterns=3)
+def test_the_rule(errors, se, stability, best, note):
+    columns = {"error": np.array(errors, float), "excess_se": float(se), "min_stability": np.array(stability, float)}
+    found, rule = apply_rule(pl.DataFrame({"n_patterns": [2, 3, 4], **columns}, nan_to_null=True), 3, 0.02)
     assert found == best
     assert note in rule
+
+
+@pytest.mark.parametrize(("rank", "seed"), [(3, 0), (5, 2)])
+def test_planted_ranks_are_found_in_counts_with_chains_only_where_they_matter(rank, seed):
+    choice = cg.choose_n_patterns(cg.simulate(300, 200, n_patterns=rank, seed=seed), range(1, 9), seed=seed)
+    chains = dict(choice.table["n_patterns", "n_chains"].rows())
+    assert choice.best == rank
+    assert choice.table.filter(n_patterns=rank)["min_stability"].item() > 0.9
+    assert (chains[1], chains[rank - 1], chains[rank], chains[rank + 1], chains[8]) == (1, 5, 5, 5, 1)
+
+
+def test_folds_test_every_cell_once():
+    counts = sp.csr_matrix(np.ones((50, 6)))
+    folds = [HeldOutCells.split(counts, 3, fold) for fold in range(5)]
+    assert sorted(np.concatenate([test for _, test in folds])) == list(range(50))
+    assert all(sorted([*training, *test]) == list(range(50)) for training, test in folds)
+
+
+def test_noise_has_one_pattern_and_a_choice_without_it_is_warned_of():
+    noise = np.random.default_rng(0).poisson(1, (200, 200))
+    assert cg.choose_n_patterns(noise, [1, 2, 3], seed=0).best == 1
+    with pytest.warns(cg.ConvergenceWarning, match="mere guess"):
+        assert cg.choose_n_patterns(noise, [3, 4], seed=0).best == 3
+
+
+def test_auto_in_python_does_not_count_batches_as_patterns():
+    data, random = cg.simulate(400, 300, n_patterns=3, seed=0), np.random.default_rng(0)
+    batch = np.arange(400) % 2
+    counts = random.binomial(data.X.toarray().astype(int), random.uniform(0.2, 1, (2, 300))[batch])
+    fit = cg.factorize(counts, "auto", candidates=range(3, 6), batch_key=batch, seed=0)
+    assert (fit.n_patterns, fit.choice.best, fit.batch_names) == (3, 3, ("0", "1"))
+    assert cg.choose_n_patterns(counts, range(3, 6), seed=0).best > 3
 
 
 def test_a_seed_repeats_a_sweep_and_short_chains_are_warned_of(counts):

@@ -32,6 +32,8 @@ class HeldOut(NamedTuple):
     """Gives a fit's error on each independent piece of that part. The pieces are the same for every fit."""
     error_without_patterns: float
     """The mean error of a fit that knows of no programmes."""
+    cells: np.ndarray | None = None
+    """The rows that `training` has, if it lacks whole cells."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Problem(ABC):
     misfit_name: ClassVar[str]
     """What users know the model's misfit as, in the trace, in tables and in files."""
     trace_columns: ClassVar[tuple[str, ...]]
+    n_folds: ClassVar[int] = 1
+    """How many parts of the data `hold_out` can take in turn."""
     settings_kind: ClassVar[type[Settings]]
 
     matrix: Matrix
@@ -91,7 +95,7 @@ class Problem(ABC):
         """Reads what `finish` returned."""
 
     @abstractmethod
-    def hold_out(self, seed: int) -> HeldOut: ...
+    def hold_out(self, seed: int, fold: int = 0) -> HeldOut: ...
 
     @classmethod
     def fitted(cls, fit: Posterior, genes: np.ndarray) -> np.ndarray:

@@ -210,7 +210,12 @@ class SweepOptions(ModelOptions):
         range(2, 21), _candidates(), "The numbers of patterns to try.", help="What -k auto tries, as 4-12 or 5,10,15."
     )
     n_iterations: int = option(1000, _ITERATIONS, "Sweeps in each of a chain's two phases.", flags=())
-    n_chains: int = option(2, _CHAINS, "The chains for each candidate.", flags=())
+    n_chains: int | None = option(
+        None,
+        _CHAINS,
+        "The chains that each candidate gets at first: 1 with the count model, and 2 with the published one.",
+        flags=(),
+    )
 
     def declared(self) -> dict[str, Any]:
         """These options as the arguments of `choose_n_patterns`."""
@@ -231,7 +236,7 @@ class FitOptions(ModelOptions):
         flags=("-n", "--n-iterations"),
     )
     n_chains: int = option(
-        1, _CHAINS, "Run this many seeds, and keep the chain that fits best. The others tell how stable a pattern is."
+        1, _CHAINS, "Run this many seeds, and keep the best chain. The others tell how stable a pattern is."
     )
     fixed_genes: Any = option(None, _FILE, "Hold the gene weights at this genes x patterns table, and fit the cells'.")
     fixed_cells: Any = option(None, _FILE, "Hold the cell weights. Rows are matched by name, if they have names.")

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
-TOLERANCE = 0.02
-"""The share of the best gain in held-out error that a smaller number of patterns may give up."""
+RECURS = 0.8
+"""The stability from which a pattern counts as recurring. Two fits of different cells seldom agree exactly."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,9 +17,9 @@ class PatternChoice:
     rule: str
     """Why `best` was chosen, in plain words."""
     table: pl.DataFrame
-    """For each n_patterns, of its best chain: `error` on the held-out entries, `excess` over the lowest error with its
-    standard error `excess_se`, the patterns' mean `stability` and `min_stability`, `n_empty`, and whether the
-    chain had `settled` enough to be compared."""
+    """For each n_patterns: the `error` on held-out data; its `excess` over the lowest error of a candidate whose
+    patterns recur, with the standard error `excess_se`; the patterns' mean `stability` and `min_stability`; `n_empty`;
+    whether the fit had `settled` enough to be compared; and the `n_chains` that these rest on."""
     seed: int
 
     def __repr__(self) -> str:
@@ -26,18 +27,28 @@ class PatternChoice:
             return f"{self.table}\n{self.rule}"
 
 
-def apply_rule(table: pl.DataFrame, error_without_patterns: float) -> tuple[int, str]:
-    rows = table.to_dicts()
-    lowest = min(rows, key=lambda row: row["error"])
-    allowance = TOLERANCE * (error_without_patterns - lowest["error"])
-    best = next(row["n_patterns"] for row in rows if row["excess"] <= max(row["excess_se"], allowance))
+def eligible(min_stability: np.ndarray) -> np.ndarray:
+    """A mask of the candidates whose patterns all recur. If there is none, the first stands in."""
+    recurs = min_stability >= RECURS
+    return recurs if recurs.any() else np.arange(len(recurs)) == 0
+
+
+def apply_rule(table: pl.DataFrame, error_without_patterns: float, tolerance: float) -> tuple[int, str]:
+    """`tolerance` is the share of the best gain in held-out error that a smaller number of patterns may give up."""
+    counts, errors, stability = (table[name].to_numpy() for name in ("n_patterns", "error", "min_stability"))
+    if not (stability >= RECURS).any():
+        return int(counts[0]), f"No candidate's patterns all recur, so K = {counts[0]}, the smallest, is a mere guess."
+    places = np.flatnonzero(eligible(stability))
+    lowest = places[errors[places].argmin()]
+    allowance = np.maximum(table["excess_se"].to_numpy(), tolerance * (error_without_patterns - errors[lowest]))
+    best = int(counts[next(place for place in places if errors[place] - errors[lowest] <= allowance[place])])
     rule = (
-        f"K = {best} is the smallest candidate whose held-out error is as good as the lowest (at K ="
-        f" {lowest['n_patterns']}): within one standard error, or within {TOLERANCE:.0%} of that one's gain over a"
-        " model without patterns."
+        f"K = {best} is the smallest candidate whose patterns all recur, and whose held-out error is as good as the"
+        f" lowest among such (at K = {counts[lowest]}): within one standard error, or within {tolerance:.1%} of that"
+        " one's gain over a model without patterns."
     )
-    if lowest["n_patterns"] == table["n_patterns"][-1] == best:
+    if best == counts[-1]:
         rule += " It is the largest candidate, so the data may support more."
-    elif best == table["n_patterns"][0] > 1:
+    elif best == counts[0] > 1:
         rule += " It is the smallest candidate, so fewer may do."
     return best, rule

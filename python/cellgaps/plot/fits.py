@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cellgaps.errors import InputError
-from cellgaps.patterns.choice import PatternChoice
+from cellgaps.patterns.choice import RECURS, PatternChoice
 from cellgaps.patterns.fit import Fit
 from cellgaps.plot.base import panels, plot
 
@@ -45,18 +45,18 @@ def trace(fit: Fit) -> "Figure":
 
 @plot
 def pattern_choice(choice: PatternChoice) -> "Figure":
-    """Held-out error and stability against the number of patterns. The dashed line is the number chosen."""
+    """Held-out error and stability against the number of patterns. Above the dotted line, patterns recur."""
     table: dict[str, Any] = {column.name: column.to_numpy() for column in choice.table}
-    has_stability = not np.isnan(table["stability"]).all()
-    figure, both = panels(1 + has_stability, size=(4.2, 3.0))
-    counts = table["n_patterns"]
+    figure, both = panels(2, size=(4.2, 3.0))
+    counts, stabilities = table["n_patterns"], table["min_stability"].astype(float)
     both[0].errorbar(counts, table["error"], table["excess_se"], marker="o", markersize=4)
-    both[0].set(title="Error on held-out entries")
-    if has_stability:
-        both[1].plot(counts, table["stability"], marker="o", markersize=4, label="mean of the patterns")
-        both[1].plot(counts, table["min_stability"], marker="o", markersize=4, label="least stable pattern")
-        both[1].set(title="Stability across seeds", ylim=(min(0, table["min_stability"].min()) - 0.05, 1.05))
-        both[1].legend()
+    both[0].set(title="Error on held-out data")
+    both[1].plot(counts, table["stability"], marker="o", markersize=4, label="mean of the patterns")
+    both[1].plot(counts, stabilities, marker="o", markersize=4, label="least stable pattern")
+    both[1].axhline(RECURS, color="0.4", linestyle=":", linewidth=0.8)
+    lowest = np.nanmin(np.append(stabilities, 0))
+    both[1].set(title="Stability across fits", xlim=both[0].get_xlim(), ylim=(lowest - 0.05, 1.05))
+    both[1].legend()
     for axes in both:
         axes.axvline(choice.best, color="0.4", linestyle="--", linewidth=0.8)
         axes.locator_params(axis="x", integer=True)

@@ -16,7 +16,7 @@ from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.data.sparse import Matrix, to_native
 from cellgaps.errors import InputError
 
-SHARE = 0.2
+N_FOLDS = 5
 MAX_CELLS = 2000
 MIN_CELLS = 4
 
@@ -29,12 +29,13 @@ class HeldOutCells:
     seed: int
 
     @staticmethod
-    def split(counts: Matrix, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The cells to learn from, and those to test on."""
-        cells = np.random.default_rng(seed).permutation(np.flatnonzero(np.diff(counts.indptr)))
-        if (count := min(int(SHARE * len(cells)), MAX_CELLS)) < MIN_CELLS or counts.shape[1] < 4:
-            needed = f"{MIN_CELLS / SHARE:.0f} cells and 4 genes with counts are needed"
+    def split(counts: Matrix, seed: int, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """The cells to learn from, and those to test on. Every five folds test different cells."""
+        cells = np.random.default_rng([seed, fold // N_FOLDS]).permutation(np.flatnonzero(np.diff(counts.indptr)))
+        if (count := min(len(cells) // N_FOLDS, MAX_CELLS)) < MIN_CELLS or counts.shape[1] < 4:
+            needed = f"{MIN_CELLS * N_FOLDS} cells and 4 genes with counts are needed"
             raise InputError(f"the data are too small to choose the number of patterns from: {needed}")
+        cells = np.roll(cells, -count * (fold % N_FOLDS))
         return np.sort(cells[count:]), np.sort(cells[:count])
 
     def errors(self, fit: Posterior) -> np.ndarray:

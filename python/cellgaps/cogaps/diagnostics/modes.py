@@ -27,6 +27,12 @@ def heaviest_first(posterior: Posterior) -> Posterior:
 
 
 def best_of(chains: Sequence[Posterior]) -> Posterior:
+    """The lowest misfit wins, except among several fits of counts, where the one most like the others does.
+
+    A lower deviance would rather split a large type than find a rare one.
+    """
+    if chains[0].model == "counts" and len(chains) > 2:
+        return max(chains, key=lambda chain: sum(similarities(chain, other).sum() for other in chains))
     return min(chains, key=lambda chain: chain.misfit)
 
 

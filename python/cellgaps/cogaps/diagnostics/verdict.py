@@ -171,9 +171,8 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
         | ({} if kept.margins is None else {"margin": kept.margins}),
         nan_to_null=True,
     )
-    n_ignored = np.count_nonzero(~problem.is_counted())
     return Diagnostics(
-        misfit_per_entry=kept.misfit / float(math.prod(problem.matrix.shape) - n_ignored),
+        misfit_per_entry=_misfit_per_entry(kept, problem),
         r_hat=float(r_hats[position]),
         effective_samples=float(sample_sizes[position]),
         r_hat_across_chains=split_r_hat(misfits[same_mode]) if same_mode.sum() > 1 else math.nan,
@@ -182,7 +181,7 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     ).judged(faults[position])
 
 
-def is_comparable(chain: Posterior, diagnostics: Diagnostics, problem: Problem) -> bool:
+def is_comparable(chain: Posterior, problem: Problem) -> bool:
     """Whether a chain has settled enough to be compared with one that has a pattern more or less.
 
     That asks less than convergence: only that it drifted by less than a surplus pattern gains by fitting noise.
@@ -191,8 +190,12 @@ def is_comparable(chain: Posterior, diagnostics: Diagnostics, problem: Problem) 
         return chain.settled
     sampling = _sampling_phase(chain)
     early, late = halves(sampling[problem.misfit_name].to_numpy()).mean(axis=1)
-    gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * diagnostics.misfit_per_entry
+    gain_from_noise = (len(chain.gene_mean) + len(chain.cell_mean)) * _misfit_per_entry(chain, problem)
     return bool(not unsettled(chain, problem) or (not _is_short(sampling) and abs(late - early) < gain_from_noise))
+
+
+def _misfit_per_entry(chain: Posterior, problem: Problem) -> float:
+    return chain.misfit / float(math.prod(problem.matrix.shape) - np.count_nonzero(~problem.is_counted()))
 
 
 def _sampling_phase(chain: Posterior) -> pl.DataFrame:

@@ -9,7 +9,7 @@ import polars as pl
 
 from cellgaps import _native
 from cellgaps.cogaps.counts.batches import Batches
-from cellgaps.cogaps.counts.held_out import HeldOutCells
+from cellgaps.cogaps.counts.held_out import N_FOLDS, HeldOutCells
 from cellgaps.cogaps.counts.weights import CellWeights, Profiles, learn_profiles, top_shares, weigh_cells
 from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.cogaps.problem import Arrays, HeldOut, Problem
@@ -27,6 +27,7 @@ class CountProblem(Problem):
     misfit_name = "deviance"
     trace_columns = ("iteration", misfit_name)
     settings_kind = CountSettings
+    n_folds = N_FOLDS
 
     influence: Floats
     batches: Batches
@@ -117,13 +118,13 @@ class CountProblem(Problem):
     def of_cells(self, cells: np.ndarray) -> Self:
         return replace(self, matrix=self.matrix[cells], batches=self.batches.of_cells(cells))
 
-    def hold_out(self, seed: int) -> HeldOut:
+    def hold_out(self, seed: int, fold: int = 0) -> HeldOut:
         """Only the variable genes are kept, as the others have no say in the patterns."""
         is_variable = self.influence > 0
         whole = replace(self, matrix=self.matrix[:, is_variable], influence=self.influence[is_variable])
-        training, test = map(whole.of_cells, HeldOutCells.split(whole.matrix, seed))
-        cells = HeldOutCells(test.matrix, test.influence, test.batches.codes, seed)
-        return HeldOut(training, cells.errors, cells.error_without_patterns(training.matrix, training.batches))
+        training, test = map(whole.of_cells, rows := HeldOutCells.split(whole.matrix, seed, fold))
+        cells = HeldOutCells(test.matrix, test.influence, test.batches.codes, seed + fold)
+        return HeldOut(training, cells.errors, cells.error_without_patterns(training.matrix, training.batches), rows[0])
 
     @classmethod
     def fitted(cls, fit: Posterior, genes: np.ndarray) -> np.ndarray:

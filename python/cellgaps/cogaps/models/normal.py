@@ -114,7 +114,7 @@ class NormalProblem(Problem):
                 return {f"{side}_mean": factor, f"{side}_sd": np.zeros(factor.shape, np.float32)}
         return {}
 
-    def hold_out(self, seed: int) -> HeldOut:
+    def hold_out(self, seed: int, fold: int = 0) -> HeldOut:
         """Hides entries by an infinite σ. Their squared errors are weighted only if the user stated σ."""
         stated, (cells, genes) = self._stated_sigma(), held_out_entries(self.matrix.shape, seed)
         values, sigma = (np.ravel(each[cells, genes]).astype(np.float64) for each in (self.matrix, stated))
