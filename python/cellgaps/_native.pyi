@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ class Job:
     def __init__(self, threads: int, advance: Callable[[int], object]) -> None: ...
 
 def available_threads() -> int: ...
+def gather_rows(
+    path: Path,
+    places: npt.NDArray[np.uint64],
+    lengths: npt.NDArray[np.uint32],
+    columns: npt.NDArray[np.uint8],
+    values: npt.NDArray[np.uint8],
+) -> None: ...
 
 class Chain:
     units_done: int

@@ -25,6 +25,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture
 def nothing_fits(monkeypatch, small_blocks):
     monkeypatch.setattr(large, "COPIES_TO_WORK", 10**15)
+    monkeypatch.setattr("cellgaps.sclrtc.problem.VALUES_PER_PART", 30_000)
     monkeypatch.setattr(large, "ENTRIES_PER_BUCKET", 5000)
     monkeypatch.setattr("cellgaps.data.sparse._SPARSE_BLOCK_ENTRIES", 9000)
 

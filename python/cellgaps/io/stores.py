@@ -54,6 +54,30 @@ def append_rows(path: Path, blocks: Mapping[str, Matrix]) -> None:
             _append(root[name], rows)
 
 
+def allocate_rows(path: Path, name: str, lengths: npt.NDArray[Any], like: Matrix) -> int:
+    """Makes a sparse matrix in a Zarr store for `write_entries` to fill. Returns the entries in each stored file."""
+    append_rows(path, {name: like[:0]})
+    offsets = np.cumsum(lengths, dtype=np.int64)
+    with _opened(path) as root:
+        if offsets[-1] > MAX_NARROW_INDEX:
+            _widen(root[name])
+        _extend(root[name]["indptr"], offsets)
+        root[name].attrs["shape"] = [len(lengths), like.shape[1]]
+        arrays = root[name]["data"], root[name]["indices"]
+        for array in arrays:
+            array.resize((int(offsets[-1]),))
+        return math.lcm(*((array.shards or array.chunks)[0] for array in arrays))
+
+
+def write_entries(path: Path, name: str, start: int, values: npt.NDArray[Any]) -> None:
+    """Several processes may call this at once on a Zarr store, if no two of them write to one stored file."""
+    import zarr
+
+    found: Any = zarr.open_array(path, mode="r+", path=name)  # Zarr's global settings are not safe among threads.
+    array = zarr.Array(zarr.AsyncArray(found.metadata, found.store_path, {"write_empty_chunks": True}))
+    array[start : start + len(values)] = values.astype(array.dtype, copy=False)
+
+
 def overwrite(path: Path, arrays: Mapping[str, npt.NDArray[Any]]) -> None:
     """Gives new values to arrays that the store has, such as "obs/steps"."""
     with _opened(path) as root:
@@ -97,8 +121,7 @@ def _append(matrix: Any, rows: Matrix) -> None:
     """SciPy and scanpy need `indices` and `indptr` of one type, so both are widened once the entries demand it."""
     n_entries = matrix["data"].shape[0]
     if n_entries <= MAX_NARROW_INDEX < n_entries + rows.nnz:
-        _widen(matrix, "indices")
-        _widen(matrix, "indptr")
+        _widen(matrix)
     _extend(matrix["data"], rows.data)
     _extend(matrix["indices"], rows.indices)
     _extend(matrix["indptr"], rows.indptr[1:] + np.int64(n_entries))
@@ -111,9 +134,9 @@ def _extend(array: Any, values: npt.NDArray[Any]) -> None:
     array[start:] = values.astype(array.dtype, copy=False)
 
 
-def _widen(matrix: Any, name: str) -> None:
-    """Zarr cannot rename an array, so it is copied twice."""
-    for source, target in ((name, "wide"), ("wide", name)):
+def _widen(matrix: Any) -> None:
+    """Zarr cannot rename an array, so each is copied twice."""
+    for source, target in (("indices", "wide"), ("wide", "indices"), ("indptr", "wide"), ("wide", "indptr")):
         _start_array(matrix, target, np.empty(0, np.int64))
         for start in range(0, matrix[source].shape[0], 16 * CHUNK):
             _extend(matrix[target], matrix[source][start : start + 16 * CHUNK])

@@ -1,12 +1,16 @@
 """Writes an imputation to .h5ad or .zarr as its blocks come, so that it need not fit in memory."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cellgaps.data.sparse import with_values
+from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.io.atomic import atomic_output
+from cellgaps.io.files import suffix_of
 from cellgaps.io.stores import append_rows, overwrite
 from cellgaps.jobs.imputing import ImputeJob
 from cellgaps.results.imputation import (
@@ -18,9 +22,12 @@ from cellgaps.results.imputation import (
     record_cells,
     save_annotated,
 )
+from cellgaps.running.parts import Part, join_parts, leave_parts
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 
 BUFFER_BYTES = 2**25
+
+_Matrices: TypeAlias = Callable[[ImputedRows], dict[str, Matrix]]
 
 
 def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
@@ -33,16 +40,34 @@ def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
     record_cells(data, KEY, blank, job.options)
     with atomic_output(path) as draft:
         save_annotated(data, draft)
-        writer = _Writer(draft, data.n_vars, job.options["sd"])
-        cells = job.impute(writer.append)
-        writer.flush()
+        matrices, scratch = partial(_matrices, data.n_vars, job.options["sd"]), draft.parent / "scratch"
+        scratch.mkdir()
+        if suffix_of(path) == ".zarr" and not job.has_checkpoint and (workers := job.workers_that_see(scratch)):
+            left: list[dict[str, Part]] = []
+            cells = job.impute_on(workers, scratch, partial(_leave, scratch, matrices), left.append)
+            for name in left[0]:
+                join_parts(draft, name, [parts[name] for parts in left], workers)
+        else:
+            writer = _Writer(draft, matrices)
+            cells = job.impute(writer.append, scratch)
+            writer.flush()
         overwrite(draft, {f"obs/{KEY}_{name}": cells[name].to_numpy() for name in CELL_COLUMNS})
     return cells
 
 
+def _matrices(n_genes: int, with_sds: bool, block: ImputedRows) -> dict[str, Matrix]:
+    matrix = block.to_matrix(n_genes)
+    sd = {f"layers/{KEY}_sd": with_values(matrix, block.sds)} if with_sds else {}
+    return {"X": matrix, f"layers/{KEY}_filled": filled_matrix(matrix, block.filled, block.marked(block.filled)), **sd}
+
+
+def _leave(folder: Path, matrices: _Matrices, block: ImputedRows) -> dict[str, Part]:
+    return leave_parts(folder, matrices(block))
+
+
 class _Writer:
-    def __init__(self, draft: Path, n_genes: int, with_sds: bool) -> None:
-        self._draft, self._n_genes, self._with_sds, self._waiting = draft, n_genes, with_sds, RowBuffer()
+    def __init__(self, draft: Path, matrices: _Matrices) -> None:
+        self._draft, self._matrices, self._waiting = draft, matrices, RowBuffer()
 
     def append(self, block: ImputedRows) -> None:
         self._waiting.append(block)
@@ -50,10 +75,6 @@ class _Writer:
             self.flush()
 
     def flush(self) -> None:
-        if not self._waiting.n_bytes:
-            return
-        block, self._waiting = self._waiting.joined(), RowBuffer()
-        matrix = block.to_matrix(self._n_genes)
-        filled = filled_matrix(matrix, block.filled, block.marked(block.filled))
-        sd = {f"layers/{KEY}_sd": with_values(matrix, block.sds)} if self._with_sds else {}
-        append_rows(self._draft, {"X": matrix, f"layers/{KEY}_filled": filled, **sd})
+        if self._waiting.n_bytes:
+            block, self._waiting = self._waiting.joined(), RowBuffer()
+            append_rows(self._draft, self._matrices(block))

@@ -7,6 +7,7 @@ import numpy.typing as npt
 
 from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, NativeCsr, to_native, with_values
+from cellgaps.running.row_file import RowFile
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 Totals: TypeAlias = npt.NDArray[np.float64]
@@ -33,9 +34,44 @@ class Cells(NamedTuple):
     def take(self, rows: Rows) -> Self:
         return self._replace(measured=self.measured[rows], sizes=self.sizes[rows], exposures=self.exposures[rows])
 
+    @property
+    def lengths(self) -> npt.NDArray[np.integer]:
+        return np.diff(self.measured.indptr)
+
+    def loaded(self) -> Self:
+        return self
+
     def native(self) -> NativeCells:
         linear = with_values(self.measured, self.scale.to_linear(self.measured.data))
         return NativeCells(to_native(linear), self.sizes, self.exposures)
+
+
+class UnreadCells(NamedTuple):
+    """`Cells` whose rows are still in a file."""
+
+    file: RowFile
+    scale: Scale
+    sizes: Floats
+    exposures: Floats
+
+    def take(self, rows: Rows) -> Self:
+        return self._replace(file=self.file[rows], sizes=self.sizes[rows], exposures=self.exposures[rows])
+
+    @property
+    def lengths(self) -> npt.NDArray[np.integer]:
+        return self.file.lengths
+
+    def loaded(self) -> Cells:
+        return Cells(self.file.read(), self.scale, self.sizes, self.exposures)
+
+
+AnyCells: TypeAlias = Cells | UnreadCells
+
+
+def cells_of(measured: "Matrix | RowFile", scale: Scale, sizes: Floats, exposures: Floats) -> AnyCells:
+    if isinstance(measured, RowFile):
+        return UnreadCells(measured, scale, sizes, exposures)
+    return Cells(measured, scale, sizes, exposures)
 
 
 def totals_of(scale: Scale, block: Matrix) -> tuple[Totals, Totals]:
