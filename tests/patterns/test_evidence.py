@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 import cellgaps as cg
 from cellgaps.io.inputs import as_expression
 from cellgaps.patterns.evidence import from_data, pattern_shares
+from cellgaps.running.execution import Execution
 
 
 def planted(seed, sizes=(300, 150, 50, 12), n_genes=600):
@@ -23,7 +24,9 @@ def planted(seed, sizes=(300, 150, 50, 12), n_genes=600):
 
 def with_evidence(made_up, counts, shares):
     fit = made_up(np.ones((counts.shape[1], shares.shape[1])), shares)
-    return replace(fit, marker_evidence=from_data(fit, as_expression(counts), np.ones(counts.shape[1], bool)))
+    return replace(
+        fit, marker_evidence=from_data(fit, as_expression(counts), np.ones(counts.shape[1], bool), Execution())
+    )
 
 
 def test_the_fold_is_that_of_a_weighted_regression(made_up):

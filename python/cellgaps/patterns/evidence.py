@@ -4,9 +4,10 @@ A gene's *level* in a pattern is its expression in a cell made wholly of that pa
 its levels in the other patterns, each weighted by how much the cells use it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,8 @@ from cellgaps.data.expression import Expression
 from cellgaps.data.rows import RowBlocks
 from cellgaps.data.sparse import Matrix, cell_totals, with_values
 from cellgaps.errors import InputError
+from cellgaps.running.execution import Execution
+from cellgaps.running.shards import Arrays
 
 MIN_FOLD = 1.25
 """A marker is tested against this fold, since a pattern that raises some genes lowers the share of all the others."""
@@ -45,37 +48,38 @@ class MarkerEvidence:
         return type(self)(**{name: values[genes] for name, values in vars(self).items()})
 
 
-def pattern_shares(fit: Posterior, cells: slice = slice(None)) -> np.ndarray:
+def pattern_shares(fit: Posterior) -> np.ndarray:
     """Cells x patterns: the part of each cell's fitted values that each pattern makes."""
-    parts = fit.cell_mean[cells] * fit.gene_mean.sum(axis=0, dtype=np.float64)
+    return _shares(fit.cell_mean, fit.gene_mean.sum(axis=0, dtype=np.float64))
+
+
+def _shares(cell_mean: np.ndarray, pattern_totals: np.ndarray) -> np.ndarray:
+    parts = cell_mean * pattern_totals
     return _ratio(parts, parts.sum(axis=1, keepdims=True))
 
 
-def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> MarkerEvidence:
+def from_data(fit: Posterior, expression: Expression, genes: np.ndarray, execution: Execution) -> MarkerEvidence:
     """Regresses each gene's depth-normalised values on the cells' shares. The fit has the `genes` of this mask.
 
     It reads the data twice, block by block, and keeps only sums the size of the genes.
     """
     rows, k = _linear_rows(expression), fit.cell_mean.shape[1]
-    gram, n_cells, seen = np.zeros((k, k)), 0, np.zeros(len(genes), np.bool_)
-    for block, shares, weights in _blocks(fit, rows, genes):
-        gram += (shares * weights).T @ shares
-        n_cells, seen[block.indices] = n_cells + int(np.count_nonzero(weights)), True
+    effects, per_cell = None, [fit.cell_mean]
+    if fit.batch_effects is not None and fit.batch_codes is not None and (fit.batch_effects != 1).any():
+        effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
+        effects[genes] = fit.batch_effects
+        per_cell.append(fit.batch_codes)
+    shards = execution.shards(rows, here=rows.is_in_memory)
+
+    def add_up(sums_of: Callable[..., Arrays]) -> Arrays:
+        in_block = partial(_in_block, sums_of, fit.gene_mean.sum(axis=0, dtype=np.float64), effects)
+        return shards.reduce(in_block, "finding markers", *per_cell)[1]
+
+    gram, n_cells, seen = add_up(_design_sums)
     if n_cells < MIN_CELLS:
         return from_weights(fit, seen[genes])
     inverse, to_others = np.linalg.pinv(gram, hermitian=True), _others(gram.sum(axis=0))
-
-    # A cell's influence is the square of its coefficient in the estimate of a gene's excess.
-    sums, squares = np.zeros((len(genes), 2 * k + 1)), np.zeros((len(genes), k + 1))
-    total_influence, squared_influence = np.zeros(k), np.zeros(k)
-    for block, shares, weights in _blocks(fit, rows, genes):
-        to_levels = (shares * weights) @ inverse
-        influence = np.square(to_levels - MIN_FOLD * to_levels @ to_others)
-        multipliers, depths = np.hstack([to_levels, influence, weights / gram.sum()]), np.square(weights)
-        sums += block.T @ _ratio(multipliers, depths)
-        squares += block.astype(np.float64).power(2).T @ _ratio(multipliers[:, k:], np.square(depths))
-        total_influence += influence.sum(axis=0)
-        squared_influence += np.square(influence).sum(axis=0)
+    sums, squares, total_influence, squared_influence = add_up(partial(_gene_sums, inverse, to_others, gram.sum()))
     levels, local, mean = np.hsplit(sums[genes], [k, 2 * k])
     local_squares, mean_square = np.hsplit(squares[genes], [k])
 
@@ -87,21 +91,41 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray) -> Mark
     return _evidence(levels, to_others, np.sqrt(np.maximum(local_scatter, variance * total_influence)), mean, variance)
 
 
-def _blocks(fit: Posterior, rows: RowBlocks, genes: np.ndarray) -> Iterator[tuple[Matrix, np.ndarray, np.ndarray]]:
-    """Each block, without the batches' effects, and its cells' shares and weights.
+def _in_block(
+    sums_of: Callable[..., Arrays],
+    pattern_totals: np.ndarray,
+    effects: np.ndarray | None,
+    _job: object,
+    block: Matrix,
+    cell_mean: np.ndarray,
+    batches: np.ndarray | None = None,
+) -> tuple[Arrays, Arrays]:
+    """Gives `sums_of` the block without the batches' effects, and its cells' shares and weights.
 
     Deep cells are measured better, but vary as much as others do, so a cell's weight is only the root of its depth.
     """
-    effects = None
-    if fit.batch_effects is not None and (fit.batch_effects != 1).any():
-        effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
-        effects[genes] = fit.batch_effects
-    for span, block in zip(rows.spans(), rows, strict=True):
-        cells = slice(span.start, span.stop)
-        if effects is not None and fit.batch_codes is not None:
-            batches = fit.batch_codes[cells].repeat(np.diff(block.indptr))
-            block = with_values(block, block.data / effects[block.indices, batches])
-        yield block, pattern_shares(fit, cells), np.sqrt(cell_totals(block))[:, None]
+    if effects is not None and batches is not None:
+        block = with_values(block, block.data / effects[block.indices, batches.repeat(np.diff(block.indptr))])
+    return (), sums_of(block, _shares(cell_mean, pattern_totals), np.sqrt(cell_totals(block))[:, None])
+
+
+# These two use einsum, because the bits of a product in BLAS can depend on its threads, which differ on workers.
+def _design_sums(block: Matrix, shares: np.ndarray, weights: np.ndarray) -> Arrays:
+    seen = np.zeros(block.shape[1], np.bool_)
+    seen[block.indices] = True
+    return np.einsum("cj,ck->jk", shares * weights, shares), np.array(np.count_nonzero(weights)), seen
+
+
+def _gene_sums(
+    inverse: np.ndarray, to_others: np.ndarray, total: float, block: Matrix, shares: np.ndarray, weights: np.ndarray
+) -> Arrays:
+    """A cell's influence is the square of its coefficient in the estimate of a gene's excess."""
+    to_levels = np.einsum("cj,jk->ck", shares * weights, inverse)
+    influence = np.square(to_levels - MIN_FOLD * np.einsum("cj,jk->ck", to_levels, to_others))
+    multipliers, depths = np.hstack([to_levels, influence, weights / total]), np.square(weights)
+    squared = with_values(block, np.square(block.data, dtype=np.float64))
+    squares = squared.T @ _ratio(multipliers[:, len(inverse) :], np.square(depths))
+    return block.T @ _ratio(multipliers, depths), squares, influence.sum(axis=0), np.square(influence).sum(axis=0)
 
 
 def from_weights(fit: Posterior, has_counts: np.ndarray) -> MarkerEvidence:

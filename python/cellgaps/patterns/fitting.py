@@ -51,7 +51,7 @@ def fit_patterns(
         settings, runner.prefix = replace(settings, n_iterations=MOST_ITERATIONS), "longer_"
         posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
     if options.uncertainty is None:
-        evidence = from_data(posterior, expression, chosen)
+        evidence = from_data(posterior, expression, chosen, execution)
     else:  # Entries that the user distrusts must not count, and the SDs have taken that into account.
         evidence = from_weights(posterior, has_data(problem, "genes"))
     return kind(
