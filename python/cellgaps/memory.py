@@ -1,5 +1,6 @@
 """How much memory a call may use, so that an impossible file or job is refused before anything is allocated."""
 
+import ctypes
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,10 @@ MAX_LINE_LENGTH = 2**26
 _CGROUP_OF_PROCESS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _BYTES_PER_NAME = 80
+_HARD_LIMIT_MARGIN = 130 * 10**6
+"""Under ulimit, a failed allocation in Rust ends the process, and the stacks and heaps of new threads count too."""
+_LIBRARIES_ADDRESS_SPACE = 500 * 10**6
+_M_ARENA_MAX = -8
 
 
 class Budget(NamedTuple):
@@ -63,6 +68,15 @@ def require_memory(n_bytes: float, what: str) -> None:
         raise InputError(f"{what} needs about {size(n_bytes)} of memory, but {bound} leaves {size(max(room, 0))}")
 
 
+def prepare_for_ulimit() -> None:
+    """For a process that is ours, before it loads the libraries, which crash if they run out of address space."""
+    if sys.platform == "linux" and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        if limit < (needed := _LIBRARIES_ADDRESS_SPACE + _HARD_LIMIT_MARGIN):
+            raise InputError(f"cellgaps needs {size(needed)} to start, but ulimit -v allows {size(limit)}")
+        with suppress(AttributeError):  # The GNU C library would otherwise reserve 64 MB for each thread.
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def _rooms() -> Iterator[tuple[int, str]]:
     process = psutil.Process()
     used = process.memory_info()
@@ -73,7 +87,7 @@ def _rooms() -> Iterator[tuple[int, str]]:
         for resource, spent, flag in ((psutil.RLIMIT_AS, used.vms, "-v"), (psutil.RLIMIT_DATA, used.data, "-d")):
             limit, _ = process.rlimit(resource)
             if limit != psutil.RLIM_INFINITY:
-                yield limit - spent, f"this process's limit (ulimit {flag})"
+                yield limit - spent - _HARD_LIMIT_MARGIN, f"this process's limit (ulimit {flag})"
         for limit in _cgroup_limits():
             yield limit - used.rss, "the limit of this container or job"
 

@@ -180,3 +180,13 @@ def test_a_streamed_matrix_has_one_type_of_index(counts, monkeypatch, name, limi
     with stores._opened(path) as root:
         assert root["X/indices"].dtype == root["X/indptr"].dtype == width
     assert (cg.read(path).X != counts.X).nnz == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is read on Linux alone")
+@pytest.mark.parametrize("megabytes", [300, 700, 900])
+def test_a_cap_on_memory_gives_a_result_or_one_message(counts, megabytes):
+    cg.write(counts, "in.h5ad")
+    command = "-m cellgaps impute in.h5ad -o out.h5ad -q --threads 1"
+    capped = f'ulimit -v {megabytes}000; OPENBLAS_NUM_THREADS=1 "$0" {command}'
+    done = subprocess.run(["bash", "-c", capped, sys.executable], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), Path("out.h5ad").exists()) in ((0, 0, True), (2, 1, False))

@@ -37,6 +37,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _load_libraries() -> None:
     """Their many objects are never garbage, so the collector need not search them as they load, nor at exit."""
+    from cellgaps.memory import prepare_for_ulimit
+
+    prepare_for_ulimit()
     gc.disable()
     from cellgaps.io import inputs  # noqa: F401
 

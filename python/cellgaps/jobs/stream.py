@@ -13,6 +13,7 @@ from cellgaps.io.atomic import atomic_output
 from cellgaps.io.files import suffix_of
 from cellgaps.io.stores import append_rows, overwrite
 from cellgaps.jobs.imputing import ImputeJob
+from cellgaps.memory import require_memory
 from cellgaps.results.imputation import (
     CELL_COLUMNS,
     KEY,
@@ -38,6 +39,7 @@ def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
     drop_stale_log_note(data, job.options["scale"])
     blank = cell_table(data.obs_names, *np.zeros((len(CELL_COLUMNS), data.n_obs), np.int64))
     record_cells(data, KEY, blank, job.options)
+    require_memory(3 * BUFFER_BYTES, "writing the output")
     with atomic_output(path) as draft:
         save_annotated(data, draft)
         matrices, scratch = partial(_matrices, data.n_vars, job.options["sd"]), draft.parent / "scratch"
