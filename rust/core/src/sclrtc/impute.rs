@@ -70,6 +70,24 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Adds the measured and the filled entries of one cell, in the order of their genes.
+    fn merge(&mut self, measured: (&[u32], &[f32]), filled: (&[u32], &[f32])) {
+        let (start, end) = (self.columns.len(), self.columns.len() + measured.0.len() + filled.0.len());
+        self.columns.resize(end, 0);
+        self.values.resize(end, 0.0);
+        self.filled.resize(end, false);
+        let gene = |genes: &[u32], at: usize| genes.get(at).copied().unwrap_or(u32::MAX);
+        let mut next = [0, 0];
+        let entries = self.columns[start..].iter_mut().zip(&mut self.values[start..]).zip(&mut self.filled[start..]);
+        for ((column, value), is_filled) in entries {
+            let genes = [gene(measured.0, next[0]), gene(filled.0, next[1])];
+            *is_filled = genes[1] < genes[0];
+            *column = genes[0].min(genes[1]);
+            *value = [measured.1, filled.1][usize::from(*is_filled)][if *is_filled { next[1] } else { next[0] }];
+            next = [next[0] + usize::from(!*is_filled), next[1] + usize::from(*is_filled)];
+        }
+    }
+
     #[inline(always)]
     fn push(&mut self, gene: u32, value: f32, filled: bool) {
         self.columns.push(gene);
@@ -162,7 +180,7 @@ impl Imputer<'_> {
                 }
                 self.add_denoised(&own, (!is_alone).then_some(&work.posterior), with_sds, rows);
             }
-            _ if is_alone => own.genes.iter().zip(own.values).for_each(|(&gene, &value)| rows.push(gene, value, false)),
+            _ if is_alone => rows.merge((own.genes, own.values), (&[], &[])),
             Estimate::Zeros { usable } => {
                 with_simd!(|_simd| work.dropouts.take_all(&own, &neighbors, &usable[batch * n_genes..][..n_genes]));
                 outcome = self.fill(&own, &neighbors, work, rows, monitor)?;
@@ -213,20 +231,15 @@ impl Imputer<'_> {
             |logged| exp_m1(logged).max(0.0)
         ));
 
-        let mut measured = own.genes.iter().zip(own.values).peekable();
-        for (&gene, &share) in dropouts.genes.iter().zip(&dropouts.shares) {
-            if is_observed[gene as usize] {
-                continue;
-            }
-            while let Some((&earlier, &value)) = measured.next_if(|&(&earlier, _)| earlier < gene) {
-                rows.push(earlier, value, false);
-            }
-            let estimate = tensor.in_first_cell(gene).max(dropouts.least_level) * share * own.size;
-            if estimate > 0.0 && self.wanted[gene as usize] {
-                rows.push(gene, estimate, true);
-            }
+        // Each estimate is written always and kept sometimes, because a branch would be mispredicted.
+        let (mut count, Dropouts { genes, shares, least_level, .. }) = (0, dropouts);
+        for at in 0..genes.len() {
+            let gene = genes[at];
+            let estimate = tensor.in_first_cell(gene).max(*least_level) * shares[at] * own.size;
+            (genes[count], shares[count]) = (gene, estimate.min(f32::MAX));
+            count += usize::from((estimate > 0.0) & self.wanted[gene as usize] & !is_observed[gene as usize]);
         }
-        measured.for_each(|(&gene, &value)| rows.push(gene, value, false));
+        rows.merge((own.genes, own.values), (&genes[..count], &shares[..count]));
         own.genes.iter().for_each(|&gene| is_observed[gene as usize] = false);
         Ok(outcome)
     }

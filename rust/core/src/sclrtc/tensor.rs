@@ -105,7 +105,7 @@ impl Tensor {
         }
     }
 
-    /// The first cell's entry for a gene that was gathered.
+    /// The first cell's entry for a gene. It means nothing unless the gene was gathered.
     #[inline(always)]
     pub(super) fn in_first_cell(&self, gene: u32) -> f32 {
         bytemuck::cast_slice(&self.values)[self.places[gene as usize] as usize]

@@ -40,12 +40,13 @@ impl Axes {
         let (matrix, mut random) = (cells.rows.with_values(&values), Key::new(seed).stream());
 
         let mut basis: Vec<_> = scalings.iter().map(|_| Row::from_fn(|_| random.uniform() - 0.5)).collect();
+        let shares = Shares::new(matrix);
         for _ in 0..PASSES {
             // Orthonormal scores keep the next basis well enough apart, and there are usually fewer cells than genes.
             let mut scores = centred_scores(matrix, &basis, monitor)?.0;
             let rotation = principal_rotation(&scores, f64::recip).0;
             rotate(&mut scores, &rotation);
-            transposed_product(matrix, &scores, &mut basis, monitor)?;
+            transposed_product(matrix, &shares, &scores, &mut basis, monitor)?;
         }
         let rotation = principal_rotation(&basis, f64::recip).0;
         rotate(&mut basis, &rotation);
@@ -91,21 +92,44 @@ fn centred_scores(matrix: Csr, basis: &[Row], monitor: &Monitor) -> Result<(Vec<
     Ok((scores, mean))
 }
 
+/// Runs of genes whose sums fit in a core's cache, and for each cell the places at which its row passes into the next.
+struct Shares {
+    genes: usize,
+    cuts: Vec<Vec<u32>>,
+}
+
+impl Shares {
+    fn new(matrix: Csr) -> Self {
+        let count = matrix.n_columns().div_ceil(4096).next_multiple_of(rayon::current_num_threads());
+        let genes = matrix.n_columns().div_ceil(count.max(1)).max(1);
+        let cuts = |row| {
+            let columns = matrix.row(row).0;
+            (0..=count).map(|part| columns.partition_point(|&gene| (gene as usize) < part * genes) as u32).collect()
+        };
+        Self { genes, cuts: (0..matrix.n_rows()).into_par_iter().map(cuts).collect() }
+    }
+}
+
 /// The matrix's transpose times `scores`. These sum to zero, so the cells need not be centred.
 ///
 /// Threads share out the genes. Each gene is summed over the cells in order, so the bits do not depend on the shares.
-fn transposed_product(matrix: Csr, scores: &[Row], product: &mut [Row], monitor: &Monitor) -> Result<()> {
-    let share = product.len().div_ceil(rayon::current_num_threads()).clamp(1, 4096);
+fn transposed_product(
+    matrix: Csr,
+    shares: &Shares,
+    scores: &[Row],
+    product: &mut [Row],
+    monitor: &Monitor,
+) -> Result<()> {
+    let (share, cuts) = (shares.genes, &shares.cuts);
     product.par_chunks_mut(share).enumerate().try_for_each(|(part, sums)| {
         sums.fill(Row::ZERO);
         with_simd!(|_simd| {
             for (cell, &scores) in scores.iter().enumerate() {
                 monitor.check()?;
                 let (genes, values) = matrix.row(cell);
-                let first = genes.partition_point(|&gene| (gene as usize) < part * share);
-                for (&gene, &value) in genes[first..].iter().zip(&values[first..]) {
-                    let Some(sum) = sums.get_mut(gene as usize - part * share) else { break };
-                    sum.add(|axis| value * scores[axis]);
+                let span = cuts[cell][part] as usize..cuts[cell][part + 1] as usize;
+                for (&gene, &value) in genes[span.clone()].iter().zip(&values[span]) {
+                    sums[gene as usize - part * share].add(|axis| value * scores[axis]);
                 }
             }
             Ok(())
