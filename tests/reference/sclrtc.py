@@ -108,7 +108,8 @@ def neighbourhood(counts, members, weights):
 def default(counts, members, weights, settings):
     """The row of the first of `members`, for UMI counts of under 128 genes and a cell that does not stand apart."""
     (sizes, levels, depths, weights), cell = neighbourhood(counts, members, weights), members[0]
-    rate, least = np.average(levels > 0, axis=0, weights=weights), settings.min_detection
+    rate, depth = np.average(levels > 0, axis=0, weights=weights), np.average(depths, weights=weights)
+    least = 1 - (1 - settings.min_detection) ** np.clip(depth / 0.75, 0.5, 1)
     genes = rate > least
     rate, levels = rate[genes], levels[:, genes]
     molecules = (1 - rate) * np.average(levels, axis=0, weights=weights) / rate
@@ -119,7 +120,7 @@ def default(counts, members, weights, settings):
     closest = np.vstack([counts[cell, genes] / sizes[cell], levels])[: settings.k * settings.p]
     level = np.expm1(complete(np.log1p(closest).reshape(settings.p, settings.k, -1).T)[:, 0, 0])
     row = np.zeros(counts.shape[1])
-    row[genes] = np.maximum(level, min(molecule, 1 / np.average(depths, weights=weights))) * share * sizes[cell]
+    row[genes] = np.maximum(level, min(molecule, 1 / depth)) * share * sizes[cell]
     return np.where(counts[cell] > 0, counts[cell], row)
 
 

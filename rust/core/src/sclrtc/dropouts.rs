@@ -7,6 +7,8 @@
 
 use super::cells::{Cell, NEGLIGIBLE};
 
+/// Neighbours under this share of the median depth show fewer of their genes, so the least rate falls with it.
+const SHALLOW: f32 = 0.75;
 /// Sampling explains up to this many times the zeros of a typical gene at the same level,
 const LEEWAY: f32 = 4.0;
 /// and this share of the cells may lose a gene at any level. The chance of a dropout is the squared share explained.
@@ -53,10 +55,12 @@ impl Dropouts {
     }
 
     #[inline(always)]
-    pub fn judge(&mut self, rule: Rule, neighbors: &[Cell]) {
+    pub fn judge(&mut self, rule: Rule, neighbors: &[Cell], is_amplified: bool) {
         let total: f32 = neighbors.iter().map(|cell| cell.weight).sum();
         let squares: f32 = neighbors.iter().map(|cell| cell.weight.powi(2)).sum();
-        let least = rule.min_detection;
+        let around = neighbors.iter().map(|cell| cell.weight * cell.exposure).sum::<f32>() / total;
+        let reach = if is_amplified { 1.0 } else { (around / SHALLOW).clamp(0.5, 1.0) };
+        let least = 1.0 - (1.0 - rule.min_detection).powf(reach);
         self.tally(neighbors);
         self.select(least * total);
 
@@ -79,7 +83,6 @@ impl Dropouts {
 
         // A rate that passes the bar by little may do so by luck, so the fill rises from zero over 1.5 standard errors.
         let rise = (1.5 * (least * (1.0 - least) * squares).sqrt() / total).max(1e-6);
-        let around = neighbors.iter().map(|cell| cell.weight * cell.exposure).sum::<f32>() / total;
         self.least_level = typical.min(around.recip());
         for (share, &molecule) in self.shares.iter_mut().zip(&self.molecules) {
             let rate = *share;

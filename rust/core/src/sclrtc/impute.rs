@@ -186,7 +186,7 @@ impl Imputer<'_> {
                 outcome = self.fill(&own, &neighbors, work, rows, monitor)?;
             }
             Estimate::Dropouts(rule) => {
-                with_simd!(|_simd| work.dropouts.judge(rule, &neighbors));
+                with_simd!(|_simd| work.dropouts.judge(rule, &neighbors, self.amplified[batch]));
                 // A rate needs many cells, but a level only the closest.
                 neighbors.sort_by(|a, b| b.weight.total_cmp(&a.weight));
                 neighbors.resize(self.options.shape.cells() - 1, Cell::default());
