@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 import cellgaps as cg
 from cellgaps.cogaps.diagnostics.mixing import effective_samples, split_r_hat
-from cellgaps.cogaps.diagnostics.modes import similarities, total_weights
+from cellgaps.cogaps.diagnostics.modes import correlations, similarities, total_weights
 from cellgaps.cogaps.diagnostics.verdict import diagnose
 from cellgaps.cogaps.models.normal import NormalProblem
 from cellgaps.cogaps.settings import FitOptions
@@ -92,8 +92,27 @@ def test_each_pattern_is_judged_by_how_many_chains_found_it(fit):
     patterns = pl.DataFrame({"found_by": [4, 3, 2, 4], "empty": [False, False, False, True]})
     found = replace(fit.diagnostics, patterns=patterns, chains=pl.DataFrame({"seed": range(4)})).judged()
     assert [sentence.partition(":")[0] for sentence in found.trust()] == ["Reproduced", "Likely", "Doubtful", "Empty"]
-    assert "at most half of them found: 3. Empty patterns: 4." in found.verdict
+    assert "2 of the 4 patterns were found by most of the 4 chains. Doubtful patterns: 3." in found.verdict
     assert not found.is_sound
+
+
+def test_surplus_patterns_of_counts_are_doubtful_and_stay_so_when_saved(counts, tmp_path):
+    fit = cg.factorize(counts, 5, seed=0)
+    matched = correlations(counts.obsm["true_patterns"], fit.cell_mean).argmax(axis=1)
+    assert [sentence.partition(":")[0] for sentence in fit.patterns["trust"]] == [
+        "Likely" if number in matched else "Doubtful" for number in range(5)
+    ]
+    assert "3 of the 5 patterns stand well clear of those left out. Doubtful patterns: " in fit.diagnostics.verdict
+    fit.save(tmp_path / "fit.h5ad")
+    assert_frame_equal(cg.load(tmp_path / "fit.h5ad").patterns, fit.patterns)
+    assert set(fit.project(counts[:20], seed=0).patterns["trust"]) == {"Given: the pattern was held fixed."}
+
+
+def test_a_pattern_with_a_close_rival_is_uncertain(fit):
+    patterns = pl.DataFrame({"found_by": 1, "empty": False, "margin": [5.0, 1.2]})
+    found = replace(fit.diagnostics, patterns=patterns, chains=pl.DataFrame({"deviance": [1.0]})).judged()
+    assert found.trust()[1] == "Uncertain: it explains 1.2 times as much as the best one left out."
+    assert "Uncertain patterns: 2. Another run may swap" in found.verdict
 
 
 def test_small_settled_runs_raise_no_false_alarm(fit, counts):

@@ -76,6 +76,21 @@ def test_each_of_several_groupings_is_shown_with_a_map_of_the_weights(fit, tmp_p
     assert not any("ENSG" in text for texts in (page.texts, *page.drawn_texts()) for text in texts)
 
 
+def test_batch_effects_are_reported_and_mark_no_pattern(counts, tmp_path):
+    """One batch holds nearly all the cells of one programme, and has six times as much of five other genes."""
+    random, is_first = np.random.default_rng(0), (counts.obs["label"] == counts.obs["label"].iloc[0]).to_numpy()
+    batch = np.where(np.tile(is_first, 4) ^ (random.random(600) < 0.15), "new", "old")
+    effects = np.where((batch == "new")[:, None], np.r_[np.exp(random.uniform(-0.7, 0.7, 200)), [6] * 5], 1)
+    values = random.poisson(np.c_[np.tile(counts.X.toarray(), (4, 1)), np.full((600, 5), 3)] * effects)
+    fit = cg.factorize(values, 3, batch_key=batch, seed=0)
+    assert max(map(int, fit.markers()["gene"])) < 200
+    assert set(fit.associate(np.tile(is_first, 4))["unit"]) == {"batch"}
+    fit.report(tmp_path / "r.html", data=values)
+    texts = Page(tmp_path / "r.html").texts
+    raised = texts[texts.index("new") + 3]
+    assert {gene.partition(" ")[0] for gene in raised.split(", ")} == {"200", "201", "202", "203", "204"}
+
+
 def test_the_map_of_the_weights_keeps_types_apart_past_its_sample(made_up, monkeypatch):
     monkeypatch.setattr(embedding, "MAX_MAPPED", 100)
     types = np.arange(300) % 3

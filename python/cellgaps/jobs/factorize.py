@@ -14,6 +14,7 @@ from cellgaps.io.side.labels import CellValues, GeneSelection
 from cellgaps.io.storable import receiver_of_key
 from cellgaps.options import RunOptions, documented
 from cellgaps.patterns.fitting import fit_patterns
+from cellgaps.patterns.markers import judged_by_markers
 from cellgaps.patterns.sweep import choose_n_patterns
 from cellgaps.results.factorization import Factorization
 from cellgaps.results.fixed import with_earlier_fit
@@ -90,6 +91,7 @@ def factorize(
             choice = choose_n_patterns(expression, **sweep.declared(), **running)
             n_patterns, execution.seed = choice.best, choice.seed
         fit = replace(fit_patterns(Factorization, expression, n_patterns, options, execution), choice=choice)
+        fit = judged_by_markers(fit)
         fit._add_to(receiver, key_added, expression.gene_names)
     fit.diagnostics.warn(stacklevel=2)
     return fit

@@ -25,8 +25,8 @@ MIN_FOLD = 1.25
 """A marker is tested against this fold, since a pattern that raises some genes lowers the share of all the others."""
 MIN_CELLS = 30
 """With fewer cells or samples, their scatter says too little, and the posterior's SDs stand in for it."""
-SD_INFLATION = 3
-"""The published model's SDs are about this many times too small on counts."""
+SD_INFLATION = {"cogaps": 3, "counts": 1}
+"""The published model's SDs are about three times too small on counts."""
 _ABUNDANCE = 1.5
 """A gene's scatter counts as at least this many times its mean. Ribosomal genes hardly scatter, so that a small
 change in them would otherwise outrank a gene that is switched on."""
@@ -133,7 +133,7 @@ def from_weights(fit: Posterior, has_counts: np.ndarray) -> MarkerEvidence:
     shares, totals = pattern_shares(fit), fit.gene_mean.sum(axis=0, dtype=np.float64)
     levels, to_others = _ratio(fit.gene_mean, totals), _others(usage := shares.mean(axis=0))
     contrasts = np.eye(len(usage)) - MIN_FOLD * to_others
-    errors = SD_INFLATION * np.sqrt(np.square(_ratio(fit.gene_sd, totals)) @ np.square(contrasts))
+    errors = SD_INFLATION[fit.model] * np.sqrt(np.square(_ratio(fit.gene_sd, totals)) @ np.square(contrasts))
     mean, centred = (levels @ usage * has_counts)[:, None], shares - usage
     explained = ((levels @ (centred.T @ centred / len(shares))) * levels).sum(axis=1, keepdims=True)
     # Noise is taken to be like that of counts, where an abundant gene has about one count in each cell.

@@ -1,6 +1,7 @@
 """The genes, or the cells, that are particular to each pattern."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -12,7 +13,7 @@ from cellgaps.cogaps.settings import Axis
 from cellgaps.errors import InputError
 from cellgaps.options import number, one_of, whole_number
 from cellgaps.patterns.evidence import from_weights
-from cellgaps.patterns.fit import Fit
+from cellgaps.patterns.fit import AnyFit, Fit
 from cellgaps.patterns.naming import gene_symbols
 from cellgaps.patterns.weights import alphabetical_order, pattern_vector, table_of
 
@@ -78,6 +79,13 @@ def marker_scores(fit: Fit, *, axis: Axis = "genes", targets: Targets | None = N
     """
     distances = Distances(fit, axis, targets)
     return distances.table(list(distances.orders.T))
+
+
+def judged_by_markers(fit: AnyFit) -> AnyFit:
+    """The count model leaves no pattern empty. It spends a surplus one on noise, which shows in a lack of markers."""
+    if fit.margins is None or fit.n_patterns == 1:
+        return fit
+    return replace(fit, diagnostics=fit.diagnostics.with_markers(np.array(list(map(len, Ranking(fit).markers())))))
 
 
 class Ranking:

@@ -220,10 +220,11 @@ def _choice(fit: Fit) -> list[str]:
 def _convergence(fit: Fit) -> list[str]:
     found, parts = fit.diagnostics, []
     if found.converged is not None:
-        figures = (
-            f"The misfit ({fit.misfit_name.replace('_', '-')}) is {found.misfit_per_entry:.3g} for each entry. Its"
-            f" split R-hat is {found.r_hat:.3f}, and its effective sample size is {found.effective_samples:.0f}."
-        )
+        figures = f"The misfit ({fit.misfit_name.replace('_', '-')}) is {found.misfit_per_entry:.3g} for each entry."
+        if fit.settled is None:
+            figures += f" Its split R-hat is {found.r_hat:.3f}, over {found.effective_samples:.0f} effective samples."
+        else:
+            figures += f" The SDs include how far the patterns moved in {fit.n_samples} refits of resampled cells."
         parts += [page.paragraph(figures), *([page.table(found.chains)] if len(found.chains) > 1 else [])]
     return parts + ([page.picture(plot.trace(fit), "Traces of the chain")] if len(fit.trace) else [])
 

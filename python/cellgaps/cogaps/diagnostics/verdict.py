@@ -11,6 +11,7 @@ import polars as pl
 
 from cellgaps.cogaps.diagnostics.mixing import effective_samples, halves, split_r_hat
 from cellgaps.cogaps.diagnostics.modes import SAME_PATTERN, similarities, total_weights
+from cellgaps.cogaps.diagnostics.trust import SOUND, grades, summary
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import Problem
 from cellgaps.errors import ConvergenceWarning
@@ -25,8 +26,6 @@ MAX_MISFIT_DRIFT = 0.05
 """The drift allowed for each fitted weight. Moving a weight by a quarter of its SD costs about this much misfit."""
 MAX_ATOM_DRIFT = 0.03
 """The drift allowed in the number of atoms, as a share of them."""
-MIN_SUBSET_STABILITY = 0.5
-"""Subsets agree on a pattern if their versions of it correlate this well."""
 MIN_SAMPLES = 10
 MIN_ITERATIONS = 50
 MIN_Z = 2
@@ -36,7 +35,7 @@ data may well lack it."""
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics:
-    """R-hat and the effective sample size are those of the misfit, over the kept chain's sampling phase."""
+    """R-hat and the effective sample size are those of the misfit while it was sampled. The count model has none."""
 
     converged: bool | None = None
     """None for a result that came without diagnostics, as those of R CoGAPS do."""
@@ -62,7 +61,7 @@ class Diagnostics:
     @property
     def is_sound(self) -> bool:
         """Whether the verdict holds no reservation about any pattern."""
-        return bool(self.converged) and all(each.startswith(("Reproduced", "Likely")) for each in self.trust())
+        return bool(self.converged) and all(grade in SOUND for grade, _ in grades(self.patterns, self.chains))
 
     def __repr__(self) -> str:
         return self.verdict
@@ -74,23 +73,17 @@ class Diagnostics:
 
     def judged(self, fault: str | None = None) -> Self:
         """Fills in `converged` and the verdict from the figures. `fault` is any sign that the chain had not settled."""
+        samples, needed = f"about {self.effective_samples:.0f} effective samples", MIN_EFFECTIVE_SAMPLES
         is_sampled = "deviance" not in self.chains.columns
-        if fault is None and is_sampled and not self.effective_samples >= MIN_EFFECTIVE_SAMPLES:
-            fault = (
-                f"the means and SDs rest on about {self.effective_samples:.0f} effective samples, where"
-                f" {MIN_EFFECTIVE_SAMPLES} are needed (R-hat {self.r_hat:.2f})"
-            )
-        findings = [
-            f"Not converged: {fault}. The weights are provisional: run several times as many iterations."
-            if fault
-            else f"Converged: the means and SDs rest on about {self.effective_samples:.0f} effective samples."
-            if is_sampled
-            else "Converged: the weights had stopped moving.",
-            *self._recurrence(),
-        ]
-        if (is_empty := self.patterns["empty"].to_numpy()).any():
-            findings.append(f"Empty patterns: {_numbers(is_empty)}. The data support fewer than were asked for.")
-        if "chi_square" in self.chains.columns and self.misfit_per_entry > MAX_MISFIT_PER_ENTRY:
+        if fault is None and is_sampled and not self.effective_samples >= needed:
+            fault = f"the means and SDs rest on {samples}, where {needed} are needed (R-hat {self.r_hat:.2f})"
+        if fault:
+            findings = [f"Not converged: {fault}. The weights are provisional: run several times as many iterations."]
+        else:
+            basis = f"the means and SDs rest on {samples}" if is_sampled else "the weights had stopped moving"
+            findings = [f"Converged: {basis}."]
+        findings += summary(self.patterns, self.chains)
+        if is_sampled and self.misfit_per_entry > MAX_MISFIT_PER_ENTRY:
             findings.append(
                 f"The data scatter {math.sqrt(self.misfit_per_entry):.1f} times as widely as the model assumes, so its"
                 " SDs are too small to quote."
@@ -99,42 +92,16 @@ class Diagnostics:
             findings.append("Each side's SDs take the other side as known.")
         return replace(self, converged=fault is None, verdict=" ".join(findings))
 
+    def with_markers(self, counts: np.ndarray) -> Self:
+        """Adds each pattern's number of markers, which tells a programme from noise, to the verdict."""
+        patterns = pl.DataFrame([*self.patterns, pl.Series("markers", counts)])
+        before, after = (" ".join(summary(each, self.chains)) for each in (self.patterns, patterns))
+        return replace(self, patterns=patterns, verdict=self.verdict.replace(before, after))
+
     def trust(self) -> list[str]:
         """For each pattern, a sentence on whether it can be trusted."""
-        if self.patterns.is_empty():
-            return []
-        (counts, n_runs, runs), sentences = self._finders(), []
-        for count, is_empty in zip(counts, self.patterns["empty"], strict=True):
-            word = "Reproduced" if count == n_runs else "Likely" if 2 * count > n_runs else "Doubtful"
-            sentence = f"{word}: {count} of {n_runs} {runs} found it." if n_runs > 1 else "Untested: one chain was run."
-            sentence += "" if self.converged else " Its weights are provisional."
-            sentences.append("Empty: the data do not support it." if is_empty else sentence)
-        return sentences
-
-    def _finders(self) -> tuple[np.ndarray, int, str]:
-        """How many independent runs found each pattern, how many there were, and what they are called."""
-        if "support" not in self.patterns.columns:
-            return self.patterns["found_by"].to_numpy(), len(self.chains), "chains"
-        n_subsets = np.count_nonzero(self.chains["pass"].to_numpy() == 1)
-        agree = self.patterns["stability"].to_numpy() >= MIN_SUBSET_STABILITY
-        counts = np.rint(self.patterns["support"].to_numpy() * n_subsets).astype(int)
-        return np.where(agree, counts, counts.clip(max=1)), int(n_subsets), "subsets"
-
-    def _recurrence(self) -> list[str]:
-        counts, n_runs, runs = self._finders()
-        if n_runs == 1:
-            return ["One chain cannot show whether its patterns recur: run several to see."]
-        if (counts == n_runs).all():
-            return [f"Each of the {n_runs} {runs} found the same patterns."]
-        is_doubtful = 2 * counts <= n_runs
-        found = f"All {n_runs} {runs} found {np.count_nonzero(counts == n_runs)} of the {len(counts)} patterns"
-        if not is_doubtful.any():
-            return [f"{found}, and most of them found each of the others."]
-        return [f"{found}. Doubtful patterns, which at most half of them found: {_numbers(is_doubtful)}."]
-
-
-def _numbers(chosen: np.ndarray) -> str:
-    return ", ".join(str(place + 1) for place in np.flatnonzero(chosen))
+        ending = "" if self.converged else " Its weights are provisional."
+        return [f"{grade}: {reason}.{ending}" for grade, reason in grades(self.patterns, self.chains)]
 
 
 def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> Diagnostics:
@@ -168,7 +135,8 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
             "found_by": (alike >= SAME_PATTERN).sum(axis=0),
             "empty": empty_patterns(kept) & problem.is_free,
         }
-        | ({} if kept.margins is None else {"margin": kept.margins}),
+        | ({} if kept.margins is None else {"margin": kept.margins})
+        | ({} if problem.is_free else {"given": np.ones(len(totals), np.bool_)}),
         nan_to_null=True,
     )
     return Diagnostics(
