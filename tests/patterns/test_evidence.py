@@ -62,6 +62,24 @@ def test_the_error_rate_holds_although_the_same_cells_gave_the_patterns():
     assert np.mean(found) >= 0.95
 
 
+def test_a_gene_of_only_eight_cells_is_a_sure_marker_and_that_of_one_cell_is_not(made_up):
+    random, types = np.random.default_rng(0), np.r_[[2] * 8, np.arange(2000) % 2]
+    counts = random.poisson(0.3, (len(types), 3000)).astype(np.float32)
+    counts[:, :2] = 0
+    counts[:8, 0], counts[0, 1] = [50, 29, 3, 16, 2, 11, 12, 7], 200
+    assert with_evidence(made_up, counts, np.eye(3)[types]).markers()["pattern", "gene"].rows() == [("p2", "g0")]
+
+
+def test_the_error_rate_holds_for_a_programme_that_is_a_small_part_of_each_cell(made_up):
+    random = np.random.default_rng(0)
+    share = 0.05 * random.random(1500) * (random.random(1500) < 0.3)
+    background = np.outer(1 - share, random.lognormal(-2, 1.5, 2000)) * random.gamma(1, 1, (1500, 2000))
+    counts = random.poisson(background + np.outer(share, 40 * (np.arange(2000) < 20))).astype(np.float32)
+    found = with_evidence(made_up, counts, np.c_[1 - share, share]).markers().filter(pattern="p1")["gene"]
+    assert len(found) >= 18
+    assert np.mean([int(gene[1:]) >= 20 for gene in found]) <= 0.05
+
+
 def test_groups_drawn_at_random_have_no_markers(made_up):
     counts, types, _ = planted(1)
     assert with_evidence(made_up, counts, np.eye(4)[np.random.default_rng(0).permutation(types)]).markers().is_empty()

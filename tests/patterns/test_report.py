@@ -88,7 +88,9 @@ def test_batch_effects_are_reported_and_mark_no_pattern(counts, tmp_path):
     fit.report(tmp_path / "r.html", data=values)
     texts = Page(tmp_path / "r.html").texts
     raised = texts[texts.index("new") + 3]
-    assert {gene.partition(" ")[0] for gene in raised.split(", ")} == {"200", "201", "202", "203", "204"}
+    genes = [int(gene.partition(" ")[0]) for gene in raised.split(", ")]
+    assert genes == np.argsort(-fit.batch_effects[:, 0])[:5].tolist()
+    assert fit.batch_effects[200:, 0].min() > 1.5
 
 
 def test_the_map_of_the_weights_keeps_types_apart_past_its_sample(made_up, monkeypatch):

@@ -6,11 +6,12 @@ its levels in the other patterns, each weighted by how much the cells use it.
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
+import scipy
 
 from cellgaps.cogaps.counts.setup import count_rows
 from cellgaps.cogaps.posterior import Floats, Posterior
@@ -42,7 +43,7 @@ class MarkerEvidence:
     """A lower bound on how far the level passes `MIN_FOLD` times the others', in units of the gene's scatter."""
     log2_fold: Floats
     z: Floats
-    """That excess over its standard error."""
+    """How sure that excess is, as a normal deviate."""
 
     def take(self, genes: np.ndarray) -> Self:
         return type(self)(**{name: values[genes] for name, values in vars(self).items()})
@@ -64,7 +65,7 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray, executi
     It reads the data twice, block by block, and keeps only sums the size of the genes.
     """
     rows, k = _linear_rows(expression), fit.cell_mean.shape[1]
-    effects, per_cell = None, [fit.cell_mean]
+    effects, per_cell = None, list[np.ndarray]([fit.cell_mean])
     if fit.batch_effects is not None and fit.batch_codes is not None and (fit.batch_effects != 1).any():
         effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
         effects[genes] = fit.batch_effects
@@ -88,7 +89,27 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray, executi
     trust = 1 - np.sqrt(_ratio(squared_influence, np.square(total_influence)))
     variance = (mean_square - np.square(mean)).clip(min=0)
     local_scatter = local_squares - trust * _ratio(np.square(local), total_influence)
-    return _evidence(levels, to_others, np.sqrt(np.maximum(local_scatter, variance * total_influence)), mean, variance)
+    found = _evidence(levels, to_others, np.sqrt(np.maximum(local_scatter, variance * total_influence)), mean, variance)
+    if k == 1:
+        return found
+    # Where a pattern is a small part of every cell, the error is the background's, which the second test would miss.
+    # So that counts only as far as the gene also stands out by twice the scatter of all cells.
+    null_levels = np.maximum(MIN_FOLD * levels @ to_others, mean)
+    by_background = _ratio(levels - null_levels, 2 * np.sqrt(variance * total_influence))
+    z = np.minimum(_z_of_few_cells(levels, null_levels, local_squares), by_background)
+    return replace(found, z=np.maximum(found.z, z, dtype=np.float32))
+
+
+def _z_of_few_cells(levels: np.ndarray, null_levels: np.ndarray, local_squares: np.ndarray) -> np.ndarray:
+    """A second test, for rare patterns, where the scatter of a true marker hides how unlikely it is under the null.
+
+    A level rests on an effective number of cells, which under the null is Poisson, and smaller in proportion. The
+    p-value is doubled, since a gene has two chances.
+    """
+    n_cells = _ratio(np.square(levels), local_squares)
+    p_values = 2 * scipy.special.gammainc(n_cells, n_cells * _ratio(null_levels, levels))
+    is_raised = (levels > null_levels) & (p_values < 0.5)
+    return np.where(is_raised, -scipy.special.ndtri(p_values.clip(1e-300, 0.5)), -np.inf)
 
 
 def _in_block(
@@ -144,7 +165,8 @@ def _evidence(
     levels: np.ndarray, to_others: np.ndarray, errors: np.ndarray, mean: np.ndarray, variance: np.ndarray
 ) -> MarkerEvidence:
     others = (levels @ to_others).clip(min=0)
-    excess, floor = levels - MIN_FOLD * others, errors / 4 + 1e-6 * mean  # The floor keeps a fold over zero finite.
+    excess = levels - MIN_FOLD * others
+    floor = np.minimum(errors, mean) / 4 + 1e-6 * mean  # This keeps a fold over next to nothing finite.
     score = _ratio(excess - 2 * errors, np.sqrt(variance + np.square(_ABUNDANCE * mean)))
     fold = np.log2(np.where(floor > 0, _ratio(levels.clip(min=0) + floor, others + floor), 1))
     z = _ratio(excess, np.maximum(errors, 1e-6 * mean))

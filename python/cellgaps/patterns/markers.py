@@ -82,10 +82,18 @@ def marker_scores(fit: Fit, *, axis: Axis = "genes", targets: Targets | None = N
 
 
 def judged_by_markers(fit: AnyFit) -> AnyFit:
-    """The count model leaves no pattern empty. It spends a surplus one on noise, which shows in a lack of markers."""
+    """Counts each pattern's own markers: those that are also twice as high there as in the pattern most like it.
+
+    The count model leaves no pattern empty. It spends a surplus one on noise, or on half of a programme, and either
+    shows in a lack of such markers.
+    """
     if fit.margins is None or fit.n_patterns == 1:
         return fit
-    return replace(fit, diagnostics=fit.diagnostics.with_markers(np.array(list(map(len, Ranking(fit).markers())))))
+    counts = []
+    for pattern, rows in enumerate(Ranking(fit).markers()):
+        is_higher = fit.gene_mean[rows, pattern, None] > 2 * fit.gene_mean[rows]
+        counts.append(np.delete(is_higher.sum(axis=0), pattern).min())
+    return replace(fit, diagnostics=fit.diagnostics.with_markers(np.array(counts)))
 
 
 class Ranking:

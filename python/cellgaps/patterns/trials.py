@@ -124,7 +124,7 @@ class Trials:
         summaries = {name: np.array([trial.summary[name] for trial in trials]) for name in trials[0].summary}
         # Folds differ far more than candidates do. So a trial that lacks some is corrected by those that have all.
         most = max(len(trial.errors) for trial in trials)
-        usual = np.mean([trial.errors for trial in trials if len(trial.errors) == most], axis=0, dtype=np.float64)
+        usual = np.array([trial.errors for trial in trials if len(trial.errors) == most], np.float64).mean(axis=0)
         errors = np.array(
             [
                 trial.errors.mean(dtype=np.float64) + (usual.mean() - usual[: len(trial.errors)].mean())

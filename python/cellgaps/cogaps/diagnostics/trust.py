@@ -55,8 +55,8 @@ def _grade(row: dict[str, Any], n_runs: int, runs: str) -> tuple[str, str]:
         return "Empty", "the data do not support it"
     if row.get("given"):
         return "Given", "the pattern was held fixed"
-    if row.get("markers", MIN_MARKERS) < MIN_MARKERS:
-        return "Doubtful", f"fewer than {MIN_MARKERS} genes set it apart, as in a pattern of noise"
+    if row.get("own_markers", MIN_MARKERS) < MIN_MARKERS:
+        return "Doubtful", f"fewer than {MIN_MARKERS} genes set it apart, as with noise or half of a programme"
     if n_runs > 1:
         count = row["found_by"] if "found_by" in row else round(row["support"] * n_runs)
         if "support" in row and (row["stability"] or 0) < MIN_SUBSET_STABILITY:

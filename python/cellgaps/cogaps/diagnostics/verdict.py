@@ -93,8 +93,8 @@ class Diagnostics:
         return replace(self, converged=fault is None, verdict=" ".join(findings))
 
     def with_markers(self, counts: np.ndarray) -> Self:
-        """Adds each pattern's number of markers, which tells a programme from noise, to the verdict."""
-        patterns = pl.DataFrame([*self.patterns, pl.Series("markers", counts)])
+        """Adds each pattern's number of own markers, which tells a programme from noise, to the verdict."""
+        patterns = pl.DataFrame([*self.patterns, pl.Series("own_markers", counts)])
         before, after = (" ".join(summary(each, self.chains)) for each in (self.patterns, patterns))
         return replace(self, patterns=patterns, verdict=self.verdict.replace(before, after))
 
@@ -109,8 +109,7 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
     position = next(index for index, chain in enumerate(chains) if chain is kept)
     faults = [unsettled(chain, problem) for chain in chains]
     is_sampled = kept.settled is None
-    traces = (_sampling_phase(chain)[problem.misfit_name].to_numpy() if is_sampled else [] for chain in chains)
-    misfits = np.array(list(traces))
+    misfits = np.array([_sampling_phase(chain)[problem.misfit_name] if is_sampled else () for chain in chains], float)
     alike = np.array([similarities(kept, chain) for chain in chains])
     same_mode = alike.min(axis=1) >= SAME_PATTERN
     r_hats, sample_sizes = (np.array(list(map(measure, misfits))) for measure in (split_r_hat, effective_samples))
