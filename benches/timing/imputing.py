@@ -1,6 +1,7 @@
 """Times `impute`, each run in a fresh process.
 
 peers  beside MAGIC and ALRA, on the genes that more than three cells have
+small  the same, with the counts thinned until a cell shows 150 genes, and on a panel of 150 genes
 paper  the paper preset beside the NumPy version of the tests, whose time is scaled up from a few cells
 scale  from file to file, with the output streamed
 recall the share of the true neighbours that the approximate search finds
@@ -13,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import brentq
 
 import cellgaps as cg
 from benches import peers
@@ -20,36 +22,46 @@ from benches.measure import Cost, in_fresh_process, measured
 from cellgaps import _native
 from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix
-from cellgaps.metrics.matrices import size_factors
+from cellgaps.metrics.matrices import entries_where, size_factors
 from cellgaps.sclrtc.depths import Cells
 from cellgaps.sclrtc.neighbors import Axes, nearest
 from cellgaps.sclrtc.prepare import SAMPLE
 from cellgaps.sclrtc.settings import PRESETS, TOLERANCES
 
+FEW_GENES = 150
 NUMPY_CELLS = 3
 RECALL_CELLS = 1000
 
 
-def seen_genes(path: Path) -> Matrix:
+def seen_genes(path: Path, version: str = "whole") -> Matrix:
     matrix: Matrix = cg.read(path).X
+    if version == "panel":  # Like a designed panel, it has genes that are often seen, but not the very strongest.
+        return matrix[:, np.sort(np.argsort(-matrix.getnnz(axis=0))[100 : 100 + 10 * FEW_GENES : 10])]
+    if version == "shallow":
+        share = brentq(lambda kept: np.sum(1 - (1 - kept) ** matrix.data) / matrix.shape[0] - FEW_GENES, 0, 1)
+        matrix = entries_where(matrix, np.random.default_rng(0).binomial(matrix.data.astype(int), share))
     return matrix[:, matrix.getnnz(axis=0) > 3]
 
 
-def cost_of(name: str, path: Path) -> Cost:
-    matrix = seen_genes(path)
+def cost_of(name: str, path: Path, version: str = "whole") -> Cost:
+    matrix = seen_genes(path, version)
     importlib.import_module({"magic": "magic", "alra": "halra"}.get(name, "cellgaps.jobs.impute"))
     with measured() as cost:
         cg.impute(matrix, preset=name, seed=0) if name in PRESETS else getattr(peers, name)(matrix)
     return cost
 
 
-def beside_peers(path: Path) -> str:
-    costs = {name: in_fresh_process(cost_of, name, path) for name in ("default", "alra", "magic")}
+def beside_peers(path: Path, version: str = "whole") -> str:
+    costs = {name: in_fresh_process(cost_of, name, path, version) for name in ("default", "alra", "magic")}
     ours, *theirs = costs.values()
     time = min(cost.seconds for cost in theirs) / ours.seconds
     memory = min(cost.peak_mb for cost in theirs) / ours.peak_mb
-    each = "; ".join(f"{name} {cost.seconds:.2f} s, {cost.peak_mb:.0f} MB" for name, cost in costs.items())
+    each = "; ".join(f"{name} {cost.seconds:.3f} s, {cost.peak_mb:.0f} MB" for name, cost in costs.items())
     return f"{each}. {time:.1f}x in time, {memory:.1f}x in memory"
+
+
+def with_less(path: Path) -> str:
+    return "".join(f"\n  {version}: {beside_peers(path, version)}" for version in ("shallow", "panel"))
 
 
 def beside_numpy(path: Path) -> str:
@@ -93,7 +105,7 @@ def recall(path: Path) -> str:
 
 
 def main() -> None:
-    benchmarks = {"peers": beside_peers, "paper": beside_numpy, "scale": at_scale, "recall": recall}
+    benchmarks = {"peers": beside_peers, "small": with_less, "paper": beside_numpy, "scale": at_scale, "recall": recall}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("paths", type=Path, nargs="+")

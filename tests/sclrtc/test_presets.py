@@ -114,6 +114,11 @@ def test_a_cell_without_kin_is_left_alone_and_reported(preset):
     assert np.array_equal(result.matrix[0].toarray()[0], counts[0])
 
 
+def test_a_batch_too_small_to_judge_is_left_alone():
+    batches = np.arange(200) < 4
+    assert np.array_equal(cg.impute(two_types(0)[0], batch_key=batches, seed=0).cells["left_alone"], batches)
+
+
 def test_a_gene_that_is_either_high_or_off_is_not_filled():
     counts, _ = two_types(0)
     counts[:, -1] = 200 * (np.arange(len(counts)) % 4 == 0)

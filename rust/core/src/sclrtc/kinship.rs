@@ -83,7 +83,8 @@ impl Kinship {
     pub fn screen<'a>(&mut self, own: &Cell, neighbors: &[Cell<'a>], is_amplified: bool) -> Option<Apart<'a>> {
         let mut strangers: Vec<Cell> = neighbors.iter().filter(|cell| !cell.genes.is_empty()).copied().collect();
         if strangers.len() < SMALLEST_POOL {
-            return None;
+            // Among so few, nothing shows which cells are alike.
+            return Some(Apart { kin: Vec::new(), is_certain: true });
         }
         self.pool.fill(0.0);
         (self.exposure, self.n_pooled) = (0.0, 0.0);
