@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -39,6 +40,7 @@ PerCell: TypeAlias = tuple[npt.NDArray[Any], ...]
 Left = TypeVar("Left")
 
 _BYTES_TO_SEARCH = 280
+_BYTES_PER_ENTRY = 9
 
 
 class ImputeJob:
@@ -158,7 +160,15 @@ class ImputeJob:
 
     def in_memory(self) -> Imputation:
         buffer, expression = RowBuffer(), self.expression
-        cells = self.impute(buffer.append)
+        advice = "holding the imputed matrix (impute_to_file does not hold it)"
+        require_memory(_BYTES_PER_ENTRY * expression.matrix.nnz, advice)
+        context = copy_context()  # The core hands over its blocks on a thread that does not know this call's budget.
+
+        def append(rows: ImputedRows) -> None:
+            context.run(require_memory, _BYTES_PER_ENTRY * len(rows.values), advice)
+            buffer.append(rows)
+
+        cells = self.impute(append)
         whole, kept = buffer.joined(), expression.to_anndata(layers=True)
         matrix = whole.to_matrix(kept.n_vars)
         sd = with_values(matrix, whole.sds) if self.options["sd"] else None

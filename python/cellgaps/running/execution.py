@@ -1,10 +1,10 @@
 """One object for how a call runs: its seed, threads, progress bars, executor and checkpoint."""
 
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from cellgaps import _native
 from cellgaps.data.rows import RowBlocks
@@ -17,8 +17,6 @@ from cellgaps.progress import Advance, progress_bar, showing
 from cellgaps.running.checkpoint import Checkpoint, Header, read_checkpoint
 from cellgaps.running.shards import Shards
 from cellgaps.running.tasks import Workers
-
-Result = TypeVar("Result")
 
 
 class Execution(ExitStack):
@@ -49,16 +47,6 @@ class Execution(ExitStack):
     def job(self, advance: Advance = lambda _done: None) -> _native.Job:
         """What a long call to the Rust core needs in order to run on this machine."""
         return _native.Job(self.threads, advance)
-
-    def map(
-        self, function: Callable[[Any, _native.Job], Result], parts: Iterable[Any], receive: Callable[[Result], object]
-    ) -> None:
-        """Gives `receive` each `function(part, job)` in order, computed by the executor if there is one."""
-        if self.workers:
-            self.workers.map(function, parts, receive)
-        else:
-            for part in parts:
-                receive(function(part, self.job()))
 
     def shards(self, rows: RowBlocks, *, here: bool = False) -> Shards:
         """For passes over every cell. Make it once: Dask's workers keep their rows for as long as it lives.

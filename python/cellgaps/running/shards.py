@@ -87,7 +87,7 @@ class Shards:
             return partial(_over_blocks, function, combine, parts, advance)
 
         with progress_bar(label, self.rows.shape[0], "cell") as advance:
-            if not (workers := self._workers) or not (workers.client or self._workers_can_read):
+            if not (workers := self._workers) or not self._is_spread:
                 blocks, job = iter(self.rows), _native.Job(self._threads, lambda _done: None)
                 for cells in self.spans:
                     shard = (next(blocks) for _ in self.rows.spans(cells))
@@ -102,10 +102,11 @@ class Shards:
             workers.call((Call(work(cells), self._shard(workers, cells)) for cells in self.spans), receive_next)
 
     @cached_property
-    def _workers_can_read(self) -> bool:
-        """Whether the rows are in a file that the workers see too. Other rows are worth sending only to Dask."""
-        source = self.rows.source
-        return isinstance(source, OnDisk) and bool(self._workers and self._workers.ask(source.is_reachable))
+    def _is_spread(self) -> bool:
+        """Workers take a file only if they can read it themselves, and other rows only if they can keep them."""
+        if self._workers and isinstance(source := self.rows.source, OnDisk):
+            return self._workers.ask(source.is_reachable)
+        return bool(self._workers and self._workers.client)
 
     def _shard(self, workers: Workers, cells: range) -> object:
         """The blocks of a shard, as the data of a call. Dask makes a task's result again if its worker dies."""
@@ -113,13 +114,13 @@ class Shards:
             return _Unread(self.rows, cells)
         if cells not in self._kept:
             source = self.rows.source
-            if self._workers_can_read:
+            cut = partial(_cut, cells, self.rows.block_cells, self.rows.steps)
+            if isinstance(source, OnDisk):
                 self._kept[cells] = workers.keep(partial(_load, self._max_memory), _Unread(self.rows, cells))
+            elif isinstance(source, InDask):
+                self._kept[cells] = workers.keep(cut, workers.client.compute(source.lazily(cells)))
             else:
-                rows = (
-                    workers.client.compute(source.lazily(cells)) if isinstance(source, InDask) else source.read(cells)
-                )
-                self._kept[cells] = workers.keep(partial(_cut, cells, self.rows.block_cells, self.rows.steps), rows)
+                self._kept[cells] = workers.keep(cut, source.read(cells))
         return self._kept[cells]
 
 
