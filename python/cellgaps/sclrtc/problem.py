@@ -17,8 +17,8 @@ from cellgaps.sclrtc.neighbors import Members
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 from cellgaps.sclrtc.settings import Settings
 
-VALUES_PER_PART = 5_000_000
-PARTS_PER_TASK = 8
+VALUES_PER_PART = 1_500_000
+PARTS_PER_TASK = 24
 BYTES_PER_TASK = 2**22
 """About what travels for a task whose worker reads and writes its own rows."""
 _BYTES_PER_VALUE = 24
@@ -110,7 +110,7 @@ def complete(
         if workers := execution.workers:
             parts = problem.tasks(start) if is_shared else map(Problem.loaded, problem.parts(start, VALUES_PER_PART))
             calls = (Call(complete_cells, part) for part in parts)
-            workers.call(calls, receive_and_count, n_bytes=8 * VALUES_PER_PART)
+            workers.call(calls, receive_and_count, n_bytes=PARTS_PER_TASK * VALUES_PER_PART)
         elif isinstance(problem.cells, UnreadCells):  # Each thread reads a part of its own, as far as memory allows.
             require_memory(each := _BYTES_PER_VALUE * VALUES_PER_PART, "imputing from a file")
             n_parts = max(count for count in range(1, execution.threads + 1) if count == 1 or has_room(count * each))
