@@ -30,12 +30,18 @@ pub struct Factors {
     pub priors: Vec<GenePrior>,
 }
 
+/// The shapes of the gamma priors on a cell's weights. Lower is sparser.
+#[derive(Clone, Copy)]
+pub enum CellPrior<'a> {
+    Same(f32),
+    ByPattern(&'a [f32]),
+}
+
 /// What a run of steps fits.
 #[derive(Clone, Copy)]
 pub struct Ascent<'a> {
     pub data: &'a Observations,
-    /// The shape of the gamma prior on a cell's weights. Lower is sparser.
-    pub cell_shape: f32,
+    pub cell_prior: CellPrior<'a>,
     /// How often each cell counts towards the genes. Without them, each counts once.
     pub repeats: Option<&'a [f32]>,
     pub holds_genes: bool,
@@ -65,6 +71,17 @@ impl Factors {
     pub fn shares(&self) -> Panel {
         let totals: Vec<f32> = self.cells.rows().map(|row| row.iter().sum()).collect();
         Panel::from_fn(totals.len(), self.n_patterns(), |cell, k| self.cells.row(cell)[k] / totals[cell])
+    }
+
+    /// For each pattern, the first shape of the beta distribution that has the mean and the variance of its shares.
+    pub fn share_shapes(&self) -> Vec<f32> {
+        let (shares, n_cells) = (self.shares(), self.cells.n_rows() as f32);
+        let shape = |k: usize| {
+            let mean = shares.column(k).sum::<f32>() / n_cells;
+            let variance = shares.column(k).map(|x| (x - mean).powi(2)).sum::<f32>() / n_cells;
+            mean * (mean * (1.0 - mean) / (variance + TINY) - 1.0)
+        };
+        (0..self.n_patterns()).map(shape).collect()
     }
 
     pub fn deviance(&self, data: &Observations) -> f64 {
@@ -134,7 +151,13 @@ impl Ascent<'_> {
     }
 
     fn update_cells(&self, factors: &mut Factors, cells: &mut Lead, genes: &Panel, momentum: f32) {
-        let (k, data, prior) = (genes.width(), self.data, self.cell_shape);
+        let (k, data) = (genes.width(), self.data);
+        let mut shapes = vec![1.0; genes.stride()];
+        match self.cell_prior {
+            CellPrior::Same(shape) => shapes[..k].fill(shape),
+            CellPrior::ByPattern(given) => shapes[..k].copy_from_slice(given),
+        }
+        let prior_counts: f32 = shapes[..k].iter().sum();
         let rates = factors.effects.cross(genes, |_| 1.0);
         let rows = factors.cells.par_rows_mut().zip(cells.ahead.par_rows_mut()).zip(cells.last.par_rows_mut());
         rows.enumerate().with_min_len(ROWS_PER_TASK).for_each_init(
@@ -147,9 +170,9 @@ impl Ascent<'_> {
                         genes.ratio_sum(data.by_cell().row(cell), ahead, pull);
                         let (rates, n) = (rates.row(data.batches.of(cell)), pull.len());
                         let (rates, mean, ahead, last) = (&rates[..n], &mut mean[..n], &mut ahead[..n], &mut last[..n]);
-                        let with_prior = 1.0 + prior * k as f32 / data.depths[cell];
+                        let (shapes, with_prior) = (&shapes[..n], 1.0 + prior_counts / data.depths[cell]);
                         for i in 0..n {
-                            let shape = prior + ahead[i] * pull[i];
+                            let shape = shapes[i] + ahead[i] * pull[i];
                             let scale = if rates[i] > 0.0 { 1.0 / (rates[i] * with_prior) } else { 0.0 };
                             mean[i] = shape * scale;
                             // The counts are shared out by the geometric mean, exp(digamma), which this is close to.

@@ -21,8 +21,11 @@ const PLAIN_STEPS: usize = 3;
 const SPARSE_STEPS: usize = 10;
 /// Residuals are cut off at this many SDs.
 const MAX_RESIDUAL: f32 = 8.0;
-/// A candidate keeps the cells and genes that score this many SDs above the rest.
-const THRESHOLD: f32 = 1.5;
+/// A candidate keeps the cells and the genes that score this many SDs above the rest. The first half of the candidates
+/// are narrow, and the second half broad.
+const CELL_THRESHOLDS: [f32; 2] = [3.0, 1.5];
+const GENE_THRESHOLDS: [f32; 2] = [2.0, 1.5];
+/// No one gene can carry a candidate, as this many of its strongest count alike.
 const LEVELLED_GENES: usize = 4;
 /// Candidates whose cells have a larger cosine are taken for one.
 const MAX_OVERLAP: f32 = 0.4;
@@ -39,10 +42,11 @@ pub fn add_patterns(
     let mut order: Vec<usize> = (0..CANDIDATES).filter(|&j| strengths[j] > 0.0).collect();
     order.sort_by(|&a, &b| strengths[b].total_cmp(&strengths[a]));
     let (overlaps, mut chosen) = (cells.cross(&cells, |_| 1.0), Vec::new());
-    for j in order {
-        if chosen.len() < count && chosen.iter().all(|&i| overlaps.row(i)[j] < MAX_OVERLAP) {
-            chosen.push(j);
-        }
+    // Narrow and broad candidates take turns, since their strengths cannot be compared.
+    for turn in 0..count {
+        let mut distinct = order.iter().filter(|&&j| chosen.iter().all(|&i: &usize| overlaps.row(i)[j] < MAX_OVERLAP));
+        let best = distinct.clone().find(|&&j| kind_of(j) == turn % 2).or_else(|| distinct.next()).copied();
+        chosen.extend(best);
     }
     if !chosen.is_empty() {
         let tops: Vec<f32> = chosen.iter().map(|&j| nth_largest(cells.column(j).collect(), 5).max(1e-6)).collect();
@@ -80,7 +84,7 @@ fn candidates(
     let towards_tail: Vec<f32> =
         (0..CANDIDATES).map(|j| cells.column(j).map(|x| x.powi(3)).sum::<f32>().signum()).collect();
     cells.scale_columns(&towards_tail);
-    cells = top_of(&cells, 1.0, 1);
+    cells = top_of(&cells, [1.0; 2], 1);
     // Some candidates start from single cells that the fit explains worst, which finds the rarest types.
     let mut worst: Vec<usize> = (0..data.depths.len()).collect();
     worst.sort_by(|&a, &b| by_cell.variances[b].total_cmp(&by_cell.variances[a]));
@@ -93,9 +97,9 @@ fn candidates(
     let mut strengths = Vec::new();
     for _ in 0..SPARSE_STEPS {
         monitor.check()?;
-        let genes = top_of(&to_genes(&cells), THRESHOLD, LEVELLED_GENES);
+        let genes = top_of(&to_genes(&cells), GENE_THRESHOLDS, LEVELLED_GENES);
         let scores = to_cells(&genes);
-        cells = top_of(&scores, THRESHOLD, 1);
+        cells = top_of(&scores, CELL_THRESHOLDS, 1);
         // Noise alone gives a wide set of cells and genes a higher score than a narrow one.
         let [cell_widths, gene_widths] = [&cells, &genes].map(|side| side.group_sums(1, |_| (0, 1.0)).to_dense());
         let score = |j: usize| scores.column(j).zip(cells.column(j)).map(|(a, b)| a * b).sum::<f32>();
@@ -129,16 +133,16 @@ fn append(data: &Observations, factors: &mut Factors, uses: &Panel) {
     });
 }
 
-/// How far each entry lies more than `threshold` robust SDs above its column's median, as unit columns. The largest
+/// How far each entry lies more than its threshold, in robust SDs, above its column's median, as unit columns. The largest
 /// `n_level` entries of a column are made equal, so that no one of them can carry it.
-fn top_of(panel: &Panel, threshold: f32, n_level: usize) -> Panel {
+fn top_of(panel: &Panel, thresholds: [f32; 2], n_level: usize) -> Panel {
     let every = panel.n_rows().div_ceil(500);
     let bounds = |j: usize| {
         let sample: Vec<f32> = panel.column(j).step_by(every).collect();
         let median = nth_largest(sample.clone(), sample.len() / 2);
         let deviation = nth_largest(sample.iter().map(|x| (x - median).abs()).collect(), sample.len() / 2);
         let high = if n_level > 1 { nth_largest(panel.column(j).collect(), n_level) } else { f32::INFINITY };
-        (median + threshold * 1.48 * deviation, high)
+        (median + thresholds[kind_of(j)] * 1.48 * deviation, high)
     };
     let bounds: Vec<(f32, f32)> = (0..panel.width()).into_par_iter().map(bounds).collect();
     let mut top =
@@ -147,6 +151,10 @@ fn top_of(panel: &Panel, threshold: f32, n_level: usize) -> Panel {
     top.rows().for_each(|row| squares.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x));
     top.scale_columns(&squares.iter().map(|x| x.sqrt().recip()).collect::<Vec<f32>>());
     top
+}
+
+fn kind_of(candidate: usize) -> usize {
+    2 * candidate / CANDIDATES
 }
 
 /// Counted from 1, and held within the values that there are.

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 
 /// The shape of the gamma prior on each of a cell's weights.
 pub(super) const PRIOR_SHAPE: f32 = 0.15;
+/// The part of the prior's own spread that counts as error. Tests on split molecules and on simulations both hold with it.
+const PRIOR_NOISE: f32 = 0.3;
 const WARM_STEPS: usize = 4;
 const MAX_STEPS: usize = 30;
 
@@ -61,7 +63,7 @@ pub fn weigh_cells(
         }
         (0..MAX_STEPS).any(|_| newton.step(row, weights));
         let effect = |gene: u32| effects.row(gene as usize)[batch];
-        let [covariance, _] = newton.covariances(row, weights, effect, squares[batch].padded(), 1.0);
+        let [covariance, _] = newton.covariances(row, weights, effect, squares[batch].padded(), PRIOR_NOISE);
 
         let total: f32 = weights.iter().sum();
         let shares: Vec<f32> = weights[..k].iter().map(|weight| weight / total).collect();

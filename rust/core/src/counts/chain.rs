@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::ascent::{Ascent, Factors};
+use super::ascent::{Ascent, CellPrior, Factors};
 use super::batches::Batches;
-use super::births::add_patterns;
+use super::births::{add_patterns, nth_largest};
 use super::observations::Observations;
 use super::pruning::Losses;
 use super::residuals::Residuals;
@@ -21,18 +21,22 @@ use crate::{Error, Result};
 /// The patterns beyond those asked for, at the start and between the rounds of the search.
 const SPARE_AT_START: usize = 2;
 const SPARE_BETWEEN_ROUNDS: usize = 3;
-const ROUNDS: usize = 3;
-const BIRTHS_PER_ROUND: usize = 6;
-/// The cells' prior grows sparser from stage to stage. A sparse one from the start would hold cells where they began.
+const MIN_ROUNDS: usize = 3;
+const PATTERNS_PER_ROUND: usize = 12;
+const BIRTHS_PER_ROUND: usize = 8;
+/// The shapes of the cells' prior at first. A sparse one from the start would hold cells where they began.
+const STARTING_SHAPE: f32 = 0.6;
 const SEARCHING_SHAPE: f32 = 0.4;
-const SETTLING_SHAPE: f32 = 0.3;
+/// The SD of the logarithm of a shape among the refits. The data say little of how pure the purest cells are.
+const SHAPE_DOUBT: f32 = 0.4;
 const STEPS_AT_START: usize = 40;
 const STEPS_AFTER_BIRTHS: usize = 25;
 const STEPS_AFTER_DROP: usize = 4;
+/// The last few drops are close calls, so the fit catches up before each.
+const STEPS_AFTER_CLOSE_DROP: usize = 10;
 const STEPS_OF_REFIT: usize = 20;
 /// A fit has settled once a stage moves no pattern's cell weights by this share of their norm.
 const TOLERANCE: f32 = 0.03;
-const STARTING_SHAPE: f32 = 0.6;
 const STEPS_PER_STAGE: u64 = 20;
 
 #[derive(Clone, Debug)]
@@ -175,24 +179,33 @@ impl Chain {
 
     fn take_stage(&self, state: &mut State, monitor: &Monitor) -> Result<()> {
         let holds_genes = self.options.fixed_genes.is_some();
-        let ascent = Ascent { data: &self.data, cell_shape: SEARCHING_SHAPE, repeats: None, holds_genes, monitor };
-        let settling = Ascent { cell_shape: SETTLING_SHAPE, ..ascent };
+        let ascent = Ascent {
+            data: &self.data,
+            cell_prior: CellPrior::Same(SEARCHING_SHAPE),
+            repeats: None,
+            holds_genes,
+            monitor,
+        };
         state.stages_done += 1;
         let stream = &mut Key::new(self.options.seed).child(state.stages_done).stream();
         state.stage = match state.stage {
             Stage::Start => {
-                Ascent { cell_shape: STARTING_SHAPE, ..ascent }.run(&mut state.factors, STEPS_AT_START, true)?;
+                Ascent { cell_prior: CellPrior::Same(STARTING_SHAPE), ..ascent }.run(
+                    &mut state.factors,
+                    STEPS_AT_START,
+                    true,
+                )?;
                 Stage::Search { round: 0 }
             }
             Stage::Search { round } => {
-                let is_last = round + 1 >= ROUNDS;
+                let is_last = round + 1 >= MIN_ROUNDS + self.options.n_patterns / PATTERNS_PER_ROUND;
                 let kept = self.options.n_patterns + if is_last { 0 } else { SPARE_BETWEEN_ROUNDS };
                 state.runner_up = self.exchange(&ascent, &mut state.factors, kept, stream)?;
                 if is_last { Stage::Settle } else { Stage::Search { round: round + 1 } }
             }
-            Stage::Settle => self.settle(&settling, state)?,
+            Stage::Settle => self.settle(&ascent, state)?,
             Stage::Refit => {
-                state.maps.push(self.refit(&settling, &state.factors, stream)?);
+                state.maps.push(self.refit(&ascent, &state.factors, stream)?);
                 if state.maps.len() < self.options.n_refits { Stage::Refit } else { Stage::Finished }
             }
             Stage::Finished => Stage::Finished,
@@ -213,7 +226,8 @@ impl Chain {
         let (variances, mut lost) = (Residuals::gene_variances(&self.data, factors), None);
         while factors.n_patterns() > kept {
             lost = Some(Losses::new(factors, &variances).drop_least(factors));
-            ascent.run(factors, STEPS_AFTER_DROP, false)?;
+            let is_close = factors.n_patterns() < self.options.n_patterns + SPARE_BETWEEN_ROUNDS;
+            ascent.run(factors, if is_close { STEPS_AFTER_CLOSE_DROP } else { STEPS_AFTER_DROP }, is_close)?;
         }
         Ok(lost)
     }
@@ -221,7 +235,12 @@ impl Chain {
     fn settle(&self, ascent: &Ascent, state: &mut State) -> Result<Stage> {
         let done = state.trace.last().map_or(0, |point| point.0);
         let (n_steps, before) = (STEPS_PER_STAGE.min(self.options.max_steps - done), state.factors.shares());
-        ascent.run(&mut state.factors, n_steps as usize, true)?;
+        let shapes = self.suited_shapes(&state.factors);
+        Ascent { cell_prior: CellPrior::ByPattern(&shapes), ..*ascent }.run(
+            &mut state.factors,
+            n_steps as usize,
+            true,
+        )?;
         state.trace.push((done + n_steps, state.factors.deviance(&self.data)));
         let after = state.factors.shares();
         let change = |k: usize| {
@@ -236,11 +255,27 @@ impl Chain {
         })
     }
 
-    /// A Bayesian bootstrap over the cells. Returns the linear map from the fit's patterns to the refit's.
+    /// The cells' prior that suits their shares.
+    ///
+    /// The variational steps are sparser than their prior, so it is raised by as much as leaves the patterns unbiased
+    /// on data drawn from the model. It is kept slight beside a cell's counts, or it would make shallow cells alike.
+    fn suited_shapes(&self, factors: &Factors) -> Vec<f32> {
+        let learned: Vec<f32> = factors.share_shapes().iter().map(|shape| 1.2 * shape.clamp(0.0, 1.5)).collect();
+        let depth = nth_largest(self.data.depths.clone(), self.data.depths.len() / 2);
+        let kept = (0.01 * depth / learned.iter().sum::<f32>()).min(1.0);
+        learned.iter().map(|shape| 0.25 + kept * shape).collect()
+    }
+
+    /// A Bayesian bootstrap over the cells, under another prior. Returns the linear map from the fit's patterns to the refit's.
     fn refit(&self, ascent: &Ascent, factors: &Factors, stream: &mut Stream) -> Result<Vec<f32>> {
         let repeats: Vec<f32> = self.data.depths.iter().map(|_| stream.exponential()).collect();
-        let mut refitted = factors.clone();
-        Ascent { repeats: Some(&repeats), ..*ascent }.run(&mut refitted, STEPS_OF_REFIT, false)?;
+        let shapes: Vec<f32> = self
+            .suited_shapes(factors)
+            .iter()
+            .map(|x| x + x.min(0.8) * (SHAPE_DOUBT * stream.normal()).exp_m1())
+            .collect();
+        let (cell_prior, mut refitted) = (CellPrior::ByPattern(&shapes), factors.clone());
+        Ascent { repeats: Some(&repeats), cell_prior, ..*ascent }.run(&mut refitted, STEPS_OF_REFIT, false)?;
         let (genes, weight) = (&factors.genes, |gene: usize| factors.priors[gene].level.recip());
         let eigen = Eigen::new(&genes.cross(genes, weight).widened());
         let floor = 1e-5 * eigen.largest();

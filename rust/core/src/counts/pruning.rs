@@ -10,10 +10,13 @@ use super::births::nth_largest;
 use crate::numeric::linalg::Eigen;
 use crate::numeric::panel::Panel;
 
-/// A few overdispersed genes are no programme, so this many of a pattern's strongest count only as the last of them.
-const LEVELLED_GENES: usize = 10;
-/// A loss grows with this power of the number of cells, which is under 1 so that a small type can outweigh a faint state.
-const USE_POWER: f32 = 0.8;
+/// A few overdispersed genes are no programme, so a pattern's strongest genes count only as the last of them. They are
+/// one in this many of all genes, since in a small panel a type has few markers.
+const GENES_PER_LEVELLED: usize = 200;
+/// A loss is divided by this power of the number of cells that share it, so that a small type can outweigh a faint state.
+const RARITY_POWER: f32 = 0.3;
+/// Fewer cells than this gain no more by their rarity: they may be a chance group.
+const FEWEST_FAVOURED: f32 = 10.0;
 
 /// What would be lost with each pattern, and the mix of the others that would stand in for it.
 pub struct Losses {
@@ -35,9 +38,12 @@ impl Losses {
         let whitened = Panel::from_dense(&eigen.map(|value| value.max(1e-6).sqrt().recip()), k).times(&contrasts);
         let loss = |pattern: usize| {
             let squares: Vec<f32> = differences.column(pattern).zip(variances).map(|(x, v)| x * x / v).collect();
-            let most = nth_largest(squares.clone(), LEVELLED_GENES.min(squares.len() / 10));
-            squares.iter().map(|x| x.min(most)).sum::<f32>()
-                * whitened.column(pattern).map(|x| x * x).sum::<f32>().powf(-USE_POWER)
+            let most =
+                nth_largest(squares.clone(), (squares.len() / GENES_PER_LEVELLED).clamp(2.min(squares.len() / 10), 15));
+            let distance: f32 = squares.iter().map(|x| x.min(most)).sum();
+            let [second, fourth] = [2, 4].map(|power| shares.column(pattern).map(|x| x.powi(power)).sum::<f32>());
+            let n_cells = (second * second / fourth).max(FEWEST_FAVOURED);
+            distance / whitened.column(pattern).map(|x| x * x).sum::<f32>() / n_cells.powf(RARITY_POWER)
         };
         Self { losses: (0..k).into_par_iter().map(loss).collect(), mixes }
     }
