@@ -12,11 +12,14 @@ use crate::numeric::panel::Panel;
 
 /// A few overdispersed genes are no programme, so a pattern's strongest genes count only as the last of them. They are
 /// one in this many of all genes, since in a small panel a type has few markers.
-const GENES_PER_LEVELLED: usize = 200;
+const GENES_PER_LEVELLED: usize = 700;
 /// A loss is divided by this power of the number of cells that share it, so that a small type can outweigh a faint state.
-const RARITY_POWER: f32 = 0.3;
+const RARITY_POWER: f32 = 0.15;
 /// Fewer cells than this gain no more by their rarity: they may be a chance group.
 const FEWEST_FAVOURED: f32 = 10.0;
+/// A loss is multiplied by the pattern's usual share in those cells, so that a type outweighs one more state of another
+/// type. The floor protects a programme that is only ever a small part of a cell.
+const LEAST_PURITY: f32 = 0.3;
 
 /// What would be lost with each pattern, and the mix of the others that would stand in for it.
 pub struct Losses {
@@ -39,11 +42,12 @@ impl Losses {
         let loss = |pattern: usize| {
             let squares: Vec<f32> = differences.column(pattern).zip(variances).map(|(x, v)| x * x / v).collect();
             let most =
-                nth_largest(squares.clone(), (squares.len() / GENES_PER_LEVELLED).clamp(2.min(squares.len() / 10), 15));
+                nth_largest(squares.clone(), (squares.len() / GENES_PER_LEVELLED).clamp(2.min(squares.len() / 10), 10));
             let distance: f32 = squares.iter().map(|x| x.min(most)).sum();
             let [second, fourth] = [2, 4].map(|power| shares.column(pattern).map(|x| x.powi(power)).sum::<f32>());
             let n_cells = (second * second / fourth).max(FEWEST_FAVOURED);
-            distance / whitened.column(pattern).map(|x| x * x).sum::<f32>() / n_cells.powf(RARITY_POWER)
+            let purity = (fourth / second).sqrt().max(LEAST_PURITY);
+            distance / whitened.column(pattern).map(|x| x * x).sum::<f32>() / n_cells.powf(RARITY_POWER) * purity
         };
         Self { losses: (0..k).into_par_iter().map(loss).collect(), mixes }
     }
