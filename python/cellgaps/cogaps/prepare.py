@@ -3,7 +3,7 @@
 import logging
 import zlib
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -38,7 +38,7 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
         fixed = FixedFactor.read(options.fixed_genes, expression.gene_names[chosen], "gene")
     elif isinstance(options, FitOptions) and options.fixed_cells is not None:
         fixed = FixedFactor.read(options.fixed_cells, expression.cell_names, "cell")
-    held = {fixed.option: fixed.values} if fixed else {}
+    held: dict[str, Any] = {fixed.option: fixed.values} if fixed else {}
 
     if _model(expression, options, fixed, execution) == "counts":
         log.info("factorizing with the count model")

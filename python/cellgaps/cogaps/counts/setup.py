@@ -13,7 +13,7 @@ from cellgaps.cogaps.counts.batches import MAX_BATCHES, Batches
 from cellgaps.cogaps.counts.influence import gene_influence
 from cellgaps.cogaps.counts.sample import learning_cells
 from cellgaps.cogaps.models.counts import CountProblem
-from cellgaps.cogaps.posterior import Floats, Posterior
+from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import MAX_VALUE
 from cellgaps.data.expression import Expression
 from cellgaps.data.rows import RowBlocks
@@ -53,7 +53,7 @@ def count_problem(
     expression: Expression,
     chosen: np.ndarray,
     batch_key: Any,
-    fixed: dict[str, Floats],
+    fixed: dict[str, Any],
     earlier: tuple[Posterior, np.ndarray] | None,
     picks: bool,
     execution: Execution,

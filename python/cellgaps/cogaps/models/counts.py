@@ -67,7 +67,7 @@ class CountProblem(Problem):
         if self.fixed_cells is not None:
             sizes = profiles.sizes(self.matrix, self.fixed_cells, self.batches.codes)
             cells = cells._replace(cell_mean=self.fixed_cells, cell_sd=0 * self.fixed_cells, cell_sizes=sizes)
-        record = {"margins": np.float32(found["margins"])} if found["margins"] else {}
+        record: dict[str, Any] = {"margins": np.array(found["margins"], np.float32)} if found["margins"] else {}
         record |= {"refit_maps": maps, "settled": found["settled"], "trace": np.array(found["trace"], "i8,f8")}
         return {name: np.asarray(value) for name, value in (profiles._asdict() | cells._asdict() | record).items()}
 

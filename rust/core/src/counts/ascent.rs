@@ -190,6 +190,8 @@ impl Ascent<'_> {
         let repeats = |cell: usize| self.repeats.map_or(1.0, |repeats| repeats[cell]);
         let totals = factors.cells.group_sums(batches.count(), |cell| (batches.of(cell), repeats(cell)));
         let has_effects = batches.have_effects();
+        let mut sizes = vec![0.0; batches.count()];
+        data.depths.iter().enumerate().for_each(|(cell, depth)| sizes[batches.of(cell)] += depth * repeats(cell));
         let rows = factors.genes.par_rows_mut().zip(genes.ahead.par_rows_mut()).zip(genes.last.par_rows_mut());
         let rows = rows.zip(factors.effects.par_rows_mut()).zip(&mut factors.priors);
         let room = || (Vec::new(), Panel::zeros(2, k), Panel::zeros(2, batches.count()));
@@ -223,9 +225,11 @@ impl Ascent<'_> {
                             let (observed, expected) = by_batch.padded_mut().split_at_mut(effects.len());
                             observed.fill(0.0);
                             columns.iter().zip(counts).for_each(|(&cell, x)| observed[batches.of(cell as usize)] += x);
-                            (0..batches.count()).for_each(|b| expected[b] = dot(mean, totals.row(b)) as f32);
-                            let common = batches.learn(observed, expected, !self.holds_genes, effects);
-                            mean.iter_mut().for_each(|x| *x *= common);
+                            if self.holds_genes || batches.could_explain(observed, &sizes) {
+                                (0..batches.count()).for_each(|b| expected[b] = dot(mean, totals.row(b)) as f32);
+                                let common = batches.learn(observed, expected, !self.holds_genes, effects);
+                                mean.iter_mut().for_each(|x| *x *= common);
+                            }
                         }
                         for ((&mean, ahead), last) in mean.iter().zip(&mut *ahead).zip(&mut *last) {
                             lead(mean, momentum, ahead, last);

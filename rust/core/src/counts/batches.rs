@@ -5,6 +5,8 @@ use crate::{Error, Result};
 /// No effect lies further than this many spreads from 1. Without a bound, a type or a condition that fills whole
 /// batches would be explained away as their effect.
 pub const MAX_SPREADS: f32 = 2.5;
+/// A gene whose level in a batch lies further out than this differs for another reason.
+const TELLING_SPREADS: f32 = 3.5;
 
 #[derive(Clone, Debug)]
 pub struct Batches {
@@ -32,6 +34,19 @@ impl Batches {
 
     pub(super) fn have_effects(&self) -> bool {
         self.spreads.iter().any(|&spread| spread > 0.0)
+    }
+
+    /// Whether a gene differs between batches by no more than batches do. One that differs far more belongs to a type
+    /// or a condition, and gets no effects at all: even bounded ones would take the edge off its programme.
+    ///
+    /// `sizes` are the batches' counts of all genes.
+    pub(super) fn could_explain(&self, observed: &[f32], sizes: &[f32]) -> bool {
+        let level = observed.iter().sum::<f32>() / sizes.iter().sum::<f32>();
+        self.spreads.iter().zip(observed).zip(sizes).all(|((spread, &seen), size)| {
+            let (due, bound) = (level * size, (TELLING_SPREADS * spread).exp());
+            let (low, high) = (due / bound, due * bound);
+            seen >= low - 3.0 * low.sqrt() && seen <= high + 3.0 * high.sqrt() + 3.0
+        })
     }
 
     /// Writes one gene's effects, from the counts that each batch has and those that it would have without one.

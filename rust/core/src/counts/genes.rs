@@ -59,6 +59,7 @@ struct HeldCells<'a> {
     batches: &'a Batches,
     inverse_sizes: Vec<f32>,
     totals: Panel,
+    sizes: Vec<f32>,
     /// Σ v vᵀ.
     squares: Vec<Panel>,
     /// Σ v vᵀ / size, and Σ v / size, where a cell's size is the sum of its weights.
@@ -78,7 +79,8 @@ impl<'a> HeldCells<'a> {
         };
         let ((squares, totals), (squares_by_size, totals_by_size)) =
             (sums(&|_| 1.0), sums(&|cell| inverse_sizes[cell]));
-        Self { weights, batches, inverse_sizes, totals, squares, squares_by_size, totals_by_size }
+        let sizes = totals.rows().map(|row| row.iter().sum()).collect();
+        Self { weights, batches, inverse_sizes, totals, sizes, squares, squares_by_size, totals_by_size }
     }
 }
 
@@ -172,8 +174,8 @@ impl<'a> GeneFit<'a> {
 
     /// Also brings the exposure up to date.
     fn learn_effects(&mut self, is_centred: bool) {
-        let HeldCells { batches, totals, .. } = self.cells;
-        if batches.have_effects() {
+        let HeldCells { batches, totals, sizes, .. } = self.cells;
+        if batches.have_effects() && (!is_centred || batches.could_explain(&self.observed, sizes)) {
             let expected: Vec<f32> =
                 (0..batches.count()).map(|b| dot(self.weights.padded(), totals.row(b)) as f32).collect();
             let common = batches.learn(&self.observed, &expected, is_centred, &mut self.effects);
