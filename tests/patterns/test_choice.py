@@ -10,7 +10,7 @@ import cellgaps as cg
 from cellgaps.cli import main
 from cellgaps.cogaps.counts.held_out import HeldOutCells
 from cellgaps.cogaps.models.normal import NormalProblem, held_out_entries
-from cellgaps.patterns.choice import apply_rule
+from cellgaps.patterns.choice import RULES, apply_rule
 
 FILTERED = pytest.mark.filterwarnings("ignore::cellgaps.ConvergenceWarning")
 
@@ -70,7 +70,7 @@ def test_held_out_entries_are_hidden_and_nothing_else_changes(has_sigma):
 )
 def test_the_rule(errors, se, stability, best, note):
     columns = {"error": np.array(errors, float), "excess_se": float(se), "min_stability": np.array(stability, float)}
-    found, rule = apply_rule(pl.DataFrame({"n_patterns": [2, 3, 4], **columns}, nan_to_null=True), 3, 0.02)
+    found, rule = apply_rule(pl.DataFrame({"n_patterns": [2, 3, 4], **columns}, nan_to_null=True), 3, RULES["cogaps"])
     assert found == best
     assert note in rule
 

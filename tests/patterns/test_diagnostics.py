@@ -103,7 +103,7 @@ def test_surplus_patterns_of_counts_are_doubtful_and_stay_so_when_saved(tmp_path
     assert [sentence.partition(":")[0] for sentence in fit.patterns["trust"]] == [
         "Likely" if number in matched else "Doubtful" for number in range(5)
     ]
-    assert "3 of the 5 patterns stand well clear of those left out. Doubtful patterns: " in fit.diagnostics.verdict
+    assert "3 of the 5 patterns stand clear of those left out. Doubtful patterns: " in fit.diagnostics.verdict
     fit.save(tmp_path / "fit.h5ad")
     assert_frame_equal(cg.load(tmp_path / "fit.h5ad").patterns, fit.patterns)
     assert set(fit.project(counts[:20], seed=0).patterns["trust"]) == {"Given: the pattern was held fixed."}

@@ -24,7 +24,7 @@ Covariates: TypeAlias = "CellValues | list[str]"
 # The columns of obs that are taken as replicates, widest first. Seurat names its samples `orig.ident`.
 _REPLICATES = [
     re.compile(rf"({words})([ _.]?(id|name))?", re.IGNORECASE)
-    for words in ("donor|patient|individual|subject|animal|mouse", "sample|orig.ident", "batch")
+    for words in ("donor|patient|individual|subject|animal|mouse", "sample|replicate|orig.ident", "batch")
 ]
 
 
@@ -68,27 +68,18 @@ def associate(
     table, adjusters = _typed(table, kind), list(table.columns[len(names) :])
     unit, donors = _replicates(fit, donor)
     strata = _strata(within, obs)
-    tests, found, failures = [[name] for name in names] + [names] * (len(names) > 1), [], []
-    for tested in tests:
+    must_test, found = donor is not None and within is None, []
+    for tested in [[name] for name in names] + [names] * (len(names) > 1):
         known = table[tested + adjusters].notna().all(axis=1).to_numpy() & ~fit.empty_cells & (donors >= 0)
+        failures = []
         for stratum, members in strata.items():
-            cells = known & members
             try:
-                columns = _test(
-                    fit,
-                    cells,
-                    table[tested],
-                    table[adjusters],
-                    unit,
-                    donors,
-                    must_test=donor is not None and within is None,
-                )
+                columns = _test(fit, known & members, table[tested], table[adjusters], unit, donors, must_test)
                 found.append(columns | ({} if within is None else {"within": np.full(fit.n_patterns, stratum, object)}))
             except UntestableError as error:  # A cell type that only one condition has must not stop the others.
                 failures.append(error)
         if len(failures) == len(strata):
             raise failures[0]
-        failures.clear()
     columns = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
     is_tested = ~np.isnan(columns["p_value"])
     if is_tested.any():
@@ -103,9 +94,9 @@ def _test(
     adjusters: pd.DataFrame,
     unit: str | None,
     donors: np.ndarray,
-    *,
     must_test: bool,
 ) -> dict[str, np.ndarray]:
+    """If the replicates allow no test, that is an error with `must_test`, and otherwise leaves no p-value."""
     weights, tested, adjusters = fit.cell_mean[cells].astype(np.float64), tested[cells], adjusters[cells]
     result = among_cells = analyse(weights, tested, adjusters, "cells")
     if unit is not None:

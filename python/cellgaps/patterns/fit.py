@@ -38,7 +38,7 @@ class Fit(Posterior):
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
     source: Path | None = None
     choice: PatternChoice | None = None
-    """The sweep that chose the number of patterns, after `-k auto`."""
+    """The sweep that chose the number of patterns, if that was "auto"."""
     subsets: Subsets | None = None
     """The first pass, if the patterns are a consensus of subsets. `trace` is then the sum over the last pass."""
     given: InputSummary | None = None
@@ -81,7 +81,8 @@ class Fit(Posterior):
     @property
     def patterns(self) -> pl.DataFrame:
         """For each pattern: its `share` of the fitted matrix, its `stability` (mean similarity to its partners in the
-        other chains), how many chains it was `found_by`, whether it is `empty`, and in words how far to `trust` it.
+        other chains), how many chains it was `found_by`, whether it is `empty`, and in words how far to `trust` it. The
+        count model adds its `margin` over the best pattern left out, and its number of `own_markers`.
 
         In a consensus, `stability` is the mean correlation between the subsets' versions of a pattern, and in place of
         `found_by`, `support` is the share of the subsets that gave one.

@@ -13,7 +13,7 @@ from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues, GeneSelection
 from cellgaps.options import RunOptions, documented
-from cellgaps.patterns.choice import RECURS, PatternChoice
+from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.trials import Trials
 from cellgaps.running.execution import Execution
 from cellgaps.running.tasks import Executor
@@ -66,6 +66,6 @@ def choose_n_patterns(
     if not row["settled"]:
         advice = f"The chain for the chosen {choice.best} patterns had not settled. Choose again with more iterations."
         warnings.warn(advice, ConvergenceWarning, stacklevel=2)
-    elif row["min_stability"] < RECURS:
+    elif row["min_stability"] < choice.recurs_from:
         warnings.warn(choice.rule, ConvergenceWarning, stacklevel=2)
     return choice

@@ -14,13 +14,11 @@ from cellgaps.cogaps.diagnostics.verdict import empty_patterns, is_comparable
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import HeldOut, Problem
 from cellgaps.cogaps.settings import Settings
-from cellgaps.patterns.choice import RECURS, PatternChoice, apply_rule, eligible
+from cellgaps.patterns.choice import RULES, PatternChoice, apply_rule, eligible
 from cellgaps.running.execution import Execution
 
 NEAR = 0.02
 """The search starts at the first candidate that has all but this share of the best gain over no patterns."""
-TOLERANCE = {"counts": 0.005, "cogaps": NEAR}
-"""The share of that gain that the choice may give up. Folds measure the error so well that rare programmes show."""
 SECOND_LOOK = 3
 """Without folds, a candidate that is looked at again gets this many times `n_chains` more chains."""
 LOOK_AHEAD = 2
@@ -38,7 +36,7 @@ class Trials:
     """A model with folds gives each chain other cells to learn from. Otherwise all chains see the same data."""
 
     def __init__(self, problem: Problem, ladder: list[Settings], n_chains: int | None, execution: Execution) -> None:
-        self._has_folds, self._tolerance = problem.n_folds > 1, TOLERANCE[problem.model]
+        self._has_folds, self._rule = problem.n_folds > 1, RULES[problem.model]
         self._n_first = n_chains or (1 if self._has_folds else 2)
         self._n_most = max(problem.n_folds, self._n_first) if self._has_folds else (1 + SECOND_LOOK) * self._n_first
         require_room_for_results(problem, ladder[-1], self._n_most + self._has_folds * self._n_first * len(ladder))
@@ -56,17 +54,17 @@ class Trials:
         start = int(np.argmax(errors - errors.min() <= NEAR * max(plain_error - errors.min(), 0)))
         unexamined = set(counts) if self._n_most > self._n_first else set()
         while True:
-            best, rule = apply_rule(table := self._table(), plain_error, self._tolerance)
+            best, reason = apply_rule(table := self._table(), plain_error, self._rule)
             wanted = [count for count in self._worth_a_look(table, start, counts.index(best)) if count in unexamined]
             if not wanted:
-                return PatternChoice(best, rule, table, self._runner.seed)
+                return PatternChoice(best, reason, table, self._runner.seed, self._rule.recurs_from)
             self._run(wanted[:1], range(self._n_first, self._n_most))
             unexamined.remove(wanted[0])
 
     def _worth_a_look(self, table: pl.DataFrame, start: int, best: int) -> list[int]:
         """The candidates that more chains might make the choice, the likeliest first. The arguments are rows."""
         counts, errors = table["n_patterns"].to_list(), table["error"].to_numpy()
-        recurs = table["min_stability"].to_numpy() >= RECURS
+        recurs = table["min_stability"].to_numpy() >= self._rule.recurs_from
         above = range(max(start, best) + 1, min(max(start, best) + 1 + LOOK_AHEAD, len(counts)))
         rows = [start, *above, *range(start - 1, best - 1, -1), best]
         if not self._has_folds:  # The first chains have already passed these, or shown them to be no better.
@@ -93,8 +91,9 @@ class Trials:
             fits = self._fits[count] = self._fits[count] + fits
         alike = np.array([[self._likeness(fits, one, other) for other in range(len(fits))] for one in range(len(fits))])
         kept = int(alike.mean(axis=(1, 2)).argmax()) if self._has_folds else fits.index(best_of(fits))
-        others = np.delete(alike[kept], kept, axis=0)
-        stability = np.ones(1) if count == 1 else np.median(others, axis=0) if len(others) else np.full(1, np.nan)
+        # A pattern's stability is the likeness that a majority of the fits reach, the kept one among them.
+        majority = np.sort(alike[kept], axis=0)[(len(fits) - 1) // 2]
+        stability = np.ones(1) if count == 1 else majority if len(fits) > 1 else np.full(1, np.nan)
         summary = {
             "stability": stability.mean(),
             "min_stability": stability.min(),
@@ -131,7 +130,7 @@ class Trials:
                 for trial in trials
             ]
         )
-        lowest = int(np.where(eligible(summaries["min_stability"]), errors, np.inf).argmin())
+        lowest = int(np.where(eligible(summaries["min_stability"], self._rule), errors, np.inf).argmin())
         spreads = [_paired_error(trial.errors, trials[lowest].errors) for trial in trials]
         scores = {"error": errors, "excess": errors - errors[lowest], "excess_se": np.array(spreads)}
         return pl.DataFrame({"n_patterns": list(self._ladder), **scores, **summaries}, nan_to_null=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cellgaps.errors import InputError
-from cellgaps.patterns.choice import RECURS, PatternChoice
+from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.fit import Fit
 from cellgaps.plot.base import panels, plot
 
@@ -53,7 +53,7 @@ def pattern_choice(choice: PatternChoice) -> "Figure":
     both[0].set(title="Error on held-out data")
     both[1].plot(counts, table["stability"], marker="o", markersize=4, label="mean of the patterns")
     both[1].plot(counts, stabilities, marker="o", markersize=4, label="least stable pattern")
-    both[1].axhline(RECURS, color="0.4", linestyle=":", linewidth=0.8)
+    both[1].axhline(choice.recurs_from, color="0.4", linestyle=":", linewidth=0.8)
     lowest = np.nanmin(np.append(stabilities, 0))
     both[1].set(title="Stability across fits", xlim=both[0].get_xlim(), ylim=(lowest - 0.05, 1.05))
     both[1].legend()

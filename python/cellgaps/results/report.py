@@ -105,7 +105,7 @@ def _opening(fit: Fit) -> list[str]:
     if fit.diagnostics.converged is not None:
         facts.append(f"The model is {fit.model!r}, and the seed is {fit.seed}.")
     if fit.cell_totals is not None and (fit.empty_cells.any() or fit.empty_genes.any()):
-        facts.append(f"{fit.empty_cells.sum():,} cells and {fit.empty_genes.sum():,} genes have no counts.")
+        facts.append(f"There are no counts for {fit.empty_genes.sum():,} genes and {fit.empty_cells.sum():,} cells.")
     if fit.n_patterns > MAX_PLOTTED:
         facts.append(f"Plots show the first {MAX_PLOTTED} patterns.")
     return [
@@ -145,10 +145,8 @@ def _cells(fit: Fit, groupings: "list[pd.Series[Any]]", basis: str | None) -> li
         parts += [page.heading(f"By {values.name}"), page.picture(figure, f"Weights by {values.name}")]
         with suppress(UntestableError):
             found = associate(fit, values, kind="groups")
-            note, columns = (
-                "Effect is the share of a pattern's variance that the groups explain.",
-                ["effect", "highest"],
-            )
+            columns = ["effect", "highest"]
+            note = "Effect is the share of a pattern's variance that the groups explain."
             if (unit := found["unit"][0]) != "cells" and not found["q_value"].has_nulls():
                 note, columns = f"{note} The test takes each {unit} as one replicate.", [*columns, "q_value"]
             found = found.with_columns(pl.col("effect").round(2))

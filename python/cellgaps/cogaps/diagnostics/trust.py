@@ -7,8 +7,8 @@ import polars as pl
 SOUND = ("Reproduced", "Likely")
 MIN_MARKERS = 3
 """A pattern that fits noise, such as the bursts of one gene, has fewer."""
-MIN_MARGIN = 2
-"""On blood cells, patterns with this margin recurred in over nine of ten fits of other cells."""
+MIN_MARGIN = 1.3
+"""On blood cells, patterns from this margin up recurred in 86% to 99% of fits of other cells, and the rest in 70%."""
 MIN_SUBSET_STABILITY = 0.5
 """Subsets agree on a pattern if their versions of it correlate this well."""
 
@@ -35,7 +35,7 @@ def summary(patterns: pl.DataFrame, chains: pl.DataFrame) -> list[str]:
     elif set(found) == {"Reproduced"}:
         sentences.append(f"Each of the {n_runs} {runs} found the same patterns.")
     else:
-        how = f"were found by most of the {n_runs} {runs}" if n_runs > 1 else "stand well clear of those left out"
+        how = f"were found by most of the {n_runs} {runs}" if n_runs > 1 else "stand clear of those left out"
         sentences.append(f"{n_sound} of the {len(found)} patterns {how}.")
     for grade, advice in _ADVICE.items():
         if numbers := [str(number) for number, each in enumerate(found, 1) if each == grade]:
