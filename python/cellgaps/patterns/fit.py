@@ -31,12 +31,17 @@ class InputSummary:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Fit(Posterior):
     pattern_names: list[str]
+    """The patterns' names, in the order of the matrices' columns."""
     annotations: anndata.AnnData
     """The input's obs, var, obsm and so on, for the genes that were fitted. It has no X."""
     settings: Settings
+    """What each chain did."""
     transform: Transform
+    """How the input became the values that were fitted."""
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    """The verdict, and the figures behind it."""
     source: Path | None = None
+    """The file that the data came from, if any."""
     choice: PatternChoice | None = None
     """The sweep that chose the number of patterns, if that was "auto"."""
     subsets: Subsets | None = None
@@ -99,14 +104,17 @@ class Fit(Posterior):
 
     @property
     def n_patterns(self) -> int:
+        """The number of patterns."""
         return len(self.pattern_names)
 
     @property
     def gene_names(self) -> Names:
+        """The genes, in the order of the rows of `gene_mean`."""
         return cast(Names, self.annotations.var_names)
 
     @property
     def cell_names(self) -> Names:
+        """The cells, in the order of the rows of `cell_mean`."""
         return cast(Names, self.annotations.obs_names)
 
 
