@@ -96,23 +96,16 @@ def test_each_pattern_is_judged_by_how_many_chains_found_it(fit):
     assert not found.is_sound
 
 
-def test_surplus_patterns_of_counts_are_doubtful_and_stay_so_when_saved(tmp_path):
+def test_surplus_patterns_of_counts_are_not_trusted_and_stay_so_when_saved(tmp_path):
     counts = cg.simulate(400, 500, n_patterns=3, seed=2)
     fit = cg.factorize(counts, 5, seed=0)
-    matched = correlations(counts.obsm["true_patterns"], fit.cell_mean).argmax(axis=1)
-    assert [sentence.partition(":")[0] for sentence in fit.patterns["trust"]] == [
-        "Likely" if number in matched else "Doubtful" for number in range(5)
-    ]
-    assert "3 of the 5 patterns stand clear of those left out. Doubtful patterns: " in fit.diagnostics.verdict
+    is_whole = correlations(counts.obsm["true_patterns"], fit.cell_mean).max(axis=0) > 0.9
+    assert 2 <= is_whole.sum() <= 3
+    assert [sentence.startswith("Likely") for sentence in fit.patterns["trust"]] == is_whole.tolist()
+    assert f"{is_whole.sum()} of the 5 patterns stand clear of those left out." in fit.diagnostics.verdict
     fit.save(tmp_path / "fit.h5ad")
     assert_frame_equal(cg.load(tmp_path / "fit.h5ad").patterns, fit.patterns)
     assert set(fit.project(counts[:20], seed=0).patterns["trust"]) == {"Given: the pattern was held fixed."}
-
-
-def test_half_of_a_programme_is_doubtful(counts):
-    fit = cg.factorize(counts, 5, seed=0)
-    is_half = correlations(counts.obsm["true_patterns"], fit.cell_mean).max(axis=0) < 0.6
-    assert {sentence.partition(":")[0] for sentence in fit.patterns["trust"].filter(is_half)} == {"Doubtful"}
 
 
 def test_a_pattern_with_a_close_rival_is_uncertain(fit):

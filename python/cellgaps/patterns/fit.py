@@ -87,7 +87,7 @@ class Fit(Posterior):
     def patterns(self) -> pl.DataFrame:
         """For each pattern: its `share` of the fitted matrix, its `stability` (mean similarity to its partners in the
         other chains), how many chains it was `found_by`, whether it is `empty`, and in words how far to `trust` it. The
-        count model adds its `margin` over the best pattern left out, and its number of `own_markers`.
+        count model adds its `margin` over the best pattern left out, and its `markers` and `own_markers`.
 
         In a consensus, `stability` is the mean correlation between the subsets' versions of a pattern, and in place of
         `found_by`, `support` is the share of the subsets that gave one.

@@ -92,8 +92,8 @@ def judged_by_markers(fit: AnyFit) -> AnyFit:
     counts = []
     for pattern, rows in enumerate(Ranking(fit).markers()):
         is_higher = fit.gene_mean[rows, pattern, None] > 2 * fit.gene_mean[rows]
-        counts.append(np.delete(is_higher.sum(axis=0), pattern).min())
-    return replace(fit, diagnostics=fit.diagnostics.with_markers(np.array(counts)))
+        counts.append((len(rows), np.delete(is_higher.sum(axis=0), pattern).min()))
+    return replace(fit, diagnostics=fit.diagnostics.with_markers(*np.transpose(counts)))
 
 
 class Ranking:

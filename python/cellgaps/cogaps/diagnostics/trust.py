@@ -13,7 +13,7 @@ MIN_SUBSET_STABILITY = 0.5
 """Subsets agree on a pattern if their versions of it correlate this well."""
 
 _ADVICE = {
-    "Uncertain": "Another run may swap these for others: run several chains to see.",
+    "Uncertain": "Another run may swap or split these otherwise: run several chains to see.",
     "Doubtful": "Do not interpret these.",
     "Empty": "The data support fewer than were asked for.",
 }
@@ -63,6 +63,8 @@ def _grade(row: dict[str, Any], n_runs: int, runs: str) -> tuple[str, str]:
             count = min(count, 1)
         grade = "Reproduced" if count == n_runs else "Likely" if 2 * count > n_runs else "Doubtful"
         return grade, f"{count} of {n_runs} {runs} found it"
+    if 3 * row.get("own_markers", 0) < row.get("markers", 0):
+        return "Uncertain", "another pattern shares most of its markers, so the two may be one programme"
     if (margin := row.get("margin")) is None:
         return "Untested", "one chain was run"
     times = "over 10" if margin > 10 else f"{margin:.1f}"

@@ -92,9 +92,9 @@ class Diagnostics:
             findings.append("Each side's SDs take the other side as known.")
         return replace(self, converged=fault is None, verdict=" ".join(findings))
 
-    def with_markers(self, counts: np.ndarray) -> Self:
-        """Adds each pattern's number of own markers, which tells a programme from noise, to the verdict."""
-        patterns = pl.DataFrame([*self.patterns, pl.Series("own_markers", counts)])
+    def with_markers(self, markers: np.ndarray, own_markers: np.ndarray) -> Self:
+        """Adds each pattern's numbers of markers, which tell a programme from noise, to the verdict."""
+        patterns = pl.DataFrame([*self.patterns, pl.Series("markers", markers), pl.Series("own_markers", own_markers)])
         before, after = (" ".join(summary(each, self.chains)) for each in (self.patterns, patterns))
         return replace(self, patterns=patterns, verdict=self.verdict.replace(before, after))
 
