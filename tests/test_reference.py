@@ -1,44 +1,48 @@
+"""The reference is generated from docstrings and the parser, so whatever is public must describe itself there."""
+
 import argparse
-import dataclasses
-import re
-from pathlib import Path
+import ast
+import inspect
+import itertools
 
 import pytest
 
 import cellgaps as cg
-from cellgaps.cli import COMMANDS, build_parser
+from cellgaps.cli import build_parser
 
-PAGE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
-INTERNAL = {"record"}
-
-
-def section(heading):
-    [text] = re.findall(rf"^#+ {heading}\b.*?(?=^#|\Z)", PAGE, re.DOTALL | re.MULTILINE)
-    return text
-
-
-def names_in(text):
-    return set(re.findall(r"`(?:cg\.)?(\w+)[`(.]", text))
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (cg, cg.metrics, cg.plot)
+    for name in module.__all__
+    if name != "__version__"
+}
+[COMMANDS] = (action.choices for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
 
 
-def test_every_public_name_is_listed():
-    assert set(cg.__all__) - {"metrics", "plot"} - names_in(section("Functions")) == set()
-    scores, plots = section("Scores and plots").split("`cg.plot.`")
-    assert set(cg.metrics.__all__) - names_in(scores) == set()
-    assert set(cg.plot.__all__) - names_in(plots) == set()
+def undescribed_fields(kind):
+    """A field's docstring is the string on the line after it, which only the source shows."""
+    [definition] = ast.parse(inspect.getsource(kind)).body
+    return [
+        line.target.id
+        for line, following in itertools.pairwise([*definition.body, None])
+        if isinstance(line, ast.AnnAssign) and not isinstance(following, ast.Expr)
+    ]
 
 
-@pytest.mark.parametrize(
-    ("kind", "heading"),
-    [(cg.Factorization, "Factorization"), (cg.Imputation, "Imputation"), (cg.PatternChoice, "Functions")],
-)
-def test_every_member_of_a_result_is_listed(kind, heading):
-    members = {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
-    assert {name for name in members if name[0] != "_"} - INTERNAL - names_in(section(heading)) == set()
+def test_every_public_name_has_a_docstring():
+    assert [name for name, value in PUBLIC.items() if not value.__doc__] == []
 
 
-@pytest.mark.parametrize("name", [module.__name__.rpartition(".")[2] for module in COMMANDS])
-def test_each_command_is_listed_with_exactly_its_flags(name):
-    [commands] = (action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
-    flags = {flag for action in commands.choices[name]._actions for flag in action.option_strings} - {"-h", "--help"}
-    assert set(re.findall(r"`(-[\w-]+)`", section(f"cellgaps {name}"))) == flags
+@pytest.mark.parametrize("kind", [cg.Factorization, cg.Imputation, cg.PatternChoice, cg.metrics.Trajectory])
+def test_every_member_of_a_result_has_a_docstring(kind):
+    bare = []
+    for base in kind.__mro__[:-1]:
+        bare += undescribed_fields(base)
+        bare += [name for name, value in vars(base).items() if hasattr(value, "__get__") and not value.__doc__]
+    assert [name for name in bare if not name.startswith("_")] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_and_flag_has_help(name):
+    assert COMMANDS[name].description
+    assert [action.dest for action in COMMANDS[name]._actions if not action.help] == []

@@ -28,9 +28,11 @@ class Posterior:
     gene_mean: Floats
     """Genes x patterns: the paper's A."""
     gene_sd: Floats
+    """The standard deviation of each gene weight."""
     cell_mean: Floats
     """Cells x patterns: the paper's P, transposed."""
     cell_sd: Floats
+    """The standard deviation of each cell weight."""
     top_share: Floats
     """Genes x patterns: the share of samples in which that pattern had the gene's largest weight."""
     misfit: float
@@ -38,11 +40,15 @@ class Posterior:
     trace: pl.DataFrame
     """The iteration, the misfit under the model's name for it, and any atom counts, at up to 250 points a phase."""
     seed: int
+    """The seed that was given or drawn."""
     n_samples: int
+    """How many samples the chain kept or, for the count model, how many refits of resampled cells it made."""
     snapshots: tuple[Snapshot, ...] = ()
+    """Both factors at evenly spaced moments, if `n_snapshots` asked for them."""
     mean_queue_length: dict[str, float] = field(default_factory=dict)
     """The mean length of the queues of the "genes" and the "cells", if the queue sampler drew them."""
     sweeps_per_turn: int = 1
+    """How often the sampler swept one factor before it turned to the other."""
 
     # Only the count model has the rest.
     settled: bool | None = None

@@ -32,7 +32,9 @@ class Trajectory:
     points: Floats
     """The cells in the leading components that were used."""
     clusters: Codes
+    """Each cell's cluster."""
     centers: Floats
+    """Each cluster's centre, in the space of `points`."""
     edges: list[tuple[int, int]]
     """The spanning tree, as pairs of clusters."""
     path: list[tuple[int, int]]

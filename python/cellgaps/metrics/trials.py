@@ -148,7 +148,7 @@ def held_out_molecules(
 
 
 def false_correlations(data: Data, imputer: Imputer, *, scale: str = "auto", seed: int | None = 0) -> float:
-    """Shuffles each gene across the cells, imputes, and gives the share of gene pairs with |r| > 0.3.
+    """Shuffles each gene across the cells, imputes, and gives the share of gene pairs with `|r| > 0.3`.
 
     The pairs are those of the 500 genes that are seen in nearest to half the cells.
     """

@@ -47,7 +47,7 @@ def pattern_weights(fit: Fit, groups: CellValues, *, patterns: str | Sequence[st
 def pattern_embedding(
     fit: Fit, basis: "str | npt.ArrayLike | None" = None, *, patterns: str | Sequence[str] | None = None
 ) -> "Figure":
-    """The cell weights on an embedding: a key of obsm (with or without "X_"), or cells x 2 coordinates.
+    """The cell weights on an embedding: a key of obsm (with or without `X_`), or cells x 2 coordinates.
 
     By default it is UMAP, t-SNE or PCA, or else a t-SNE of the weights themselves. Of more than 50,000 cells,
     an even sample is drawn.
