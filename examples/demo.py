@@ -18,7 +18,7 @@ print(f"{imputed}\n  Error at the dropouts, on the log scale: {before:.2f} befor
 print(f"{fit}\n  Correlation of each planted programme with the pattern found: {np.round(agreement, 2)}")
 
 cells = np.lexsort((fit.cell_mean.max(axis=1), fit.cell_mean.argmax(axis=1)))
-genes = np.argsort(fit.gene_mean.mean(axis=1, keepdims=True) - fit.gene_mean, axis=0)[:15].T.ravel()
+genes = fit.gene_names.get_indexer(fit.top_genes(15)["gene"])
 figure = Figure(figsize=(10, 3), layout="constrained")
 *panels, last = figure.subplots(1, 4, width_ratios=[3, 3, 3, 2], sharey=True)
 for axes, title, values in zip(panels, matrices, (true, observed, filled), strict=True):
