@@ -38,7 +38,7 @@ def test_a_default_fit_is_named_as_a_biologist_would(shared):
         pattern = fit.associate(fit.annotations.obs["label"] == label).filter(highest="True")["pattern"][0]
         assert gene in fit.markers(n=20).filter(pattern=pattern)["gene"]
     assert not any(gene.startswith(("RPL", "RPS")) for gene in fit.top_genes(5).filter(pattern="pattern_1")["gene"])
-    assert not any(sentence.startswith("Doubtful") for sentence in fit.patterns["trust"])
+    assert not any(sentence.startswith(("Doubtful", "Empty")) for sentence in fit.patterns["trust"])
 
 
 def test_patterns_carry_over_to_sorted_cells(shared):

@@ -199,4 +199,6 @@ def unsettled(chain: Posterior, problem: Problem) -> str | None:
 
 def empty_patterns(chain: Posterior) -> np.ndarray:
     genes, cells = chain.gene_mean > MIN_Z * chain.gene_sd, chain.cell_mean > MIN_Z * chain.cell_sd
+    if chain.model == "counts":  # Its SDs include how far a rare pattern's scale may move, so one clear side suffices.
+        return np.asarray(~(genes.any(axis=0) | cells.any(axis=0)))
     return np.asarray(~(genes.any(axis=0) & cells.any(axis=0)))
