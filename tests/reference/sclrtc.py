@@ -137,7 +137,10 @@ def denoise(counts, members, weights, priors):
     (sizes, levels, depths, weights), cell = neighbourhood(counts, members, weights), members[0]
     (mean, between, within), shares = priors.astype(float), weights * depths / (weights @ depths)
     exposure = 1 / (np.sum(shares**2 / depths) + within * mean * np.sum(shares**2))
-    local, variance = gamma_posterior(mean, between * mean**2, shares @ levels, exposure, 4)
+    spread, noise = between * mean**2, mean * np.sum(shares**2 / depths)
+    is_strong, excess = noise <= mean**2 / 2, ((shares @ levels - mean) ** 2 - noise) / (spread + noise)
+    remoteness = np.minimum(excess, 25)[is_strong].sum() / (1 + (spread / (spread + noise))[is_strong].sum())
+    local, variance = gamma_posterior(mean, max(remoteness, 1) ** 2 * spread, shares @ levels, exposure, 4)
     variance += within * (local**2 + variance)
     level, variance = gamma_posterior(local, variance, counts[cell] / sizes[cell], sizes[cell], 9)
     return level * sizes[cell], np.sqrt(variance) * sizes[cell]

@@ -114,6 +114,12 @@ def test_a_cell_without_kin_is_left_alone_and_reported(preset):
     assert np.array_equal(result.matrix[0].toarray()[0], counts[0])
 
 
+def test_denoised_reads_gain_no_marker_of_another_type():
+    counts, means = two_types(100)
+    reads = np.random.default_rng(1).poisson(np.random.default_rng(2).gamma(counts, 50))
+    assert cg.impute(reads, preset="denoise", seed=0).matrix.toarray()[means == 0].mean() < 0.1
+
+
 def test_a_batch_too_small_to_judge_is_left_alone():
     batches = np.arange(200) < 4
     assert np.array_equal(cg.impute(two_types(0)[0], batch_key=batches, seed=0).cells["left_alone"], batches)

@@ -11,6 +11,8 @@ from cellgaps.metrics.markers import EXPRESSED, FILLED, SILENT
 from cellgaps.metrics.matrices import divided, membership, size_factors
 
 SMALLEST_TYPE = 5
+LUCK = 1e-4
+"""A few cells may all miss a gene that they have. They lack it only if that is this unlikely."""
 GIVEN_TO, GIVEN_LEVEL = 0.2, 0.15
 """A marker is false once a type that lacked it has it in this share of its cells, and at this share of its level."""
 BEST_MARKERS, LEAST_LEAD, KEPT_LEVEL = 5, 2, 0.7
@@ -30,7 +32,9 @@ class Types:
         self.members = divided(membership(groups)[self.judged], self.sizes[self.judged].astype(float))
         self.depths = size_factors(self._linear(matrix))
         self.seen, self.before = (self.members @ (matrix > 0)).toarray(), self._levels(matrix)
-        self.lacks = (self.seen <= SILENT) & (self.seen >= EXPRESSED).any(axis=0)
+        highest = self.seen.max(axis=0, initial=0)
+        is_no_luck = np.maximum(1 - highest, 0) ** self.sizes[self.judged, None] < LUCK
+        self.lacks = (self.seen <= SILENT) & (highest >= EXPRESSED) & is_no_luck
 
     def _linear(self, matrix: Matrix) -> Matrix:
         return with_values(matrix, self.scale.to_linear(matrix.data))

@@ -58,17 +58,40 @@ impl Posterior {
             Doubt::OfBatch => (DOUBTFUL, 0.0, usual),
             Doubt::OfNeighbors => (0.0, DOUBTFUL, 1.0),
         };
+        // Among reads, a molecule is so many counts that the full pull of the batch would lend all its markers.
+        let widening = remoteness(priors, levels, &pool) * if priors.is_amplified { 30.0 } else { 1.0 };
         let variances = priors.between_neighborhoods.iter().zip(priors.between_cells);
         for (((level, sd), &mean), (&between, &within)) in levels.iter_mut().zip(sds).zip(priors.means).zip(variances) {
             // The neighbours' mean is blurred by their own differences as well as by sampling.
             let exposure = pool.exposure / (1.0 + within * mean * pool.exposure / pool.cells);
-            let (local, variance) =
-                update(mean, between.max(least_between) * mean * mean, *level, exposure, OUTLYING_NEIGHBORHOOD);
+            let (local, variance) = update(
+                mean,
+                (widening * between).max(least_between) * mean * mean,
+                *level,
+                exposure,
+                OUTLYING_NEIGHBORHOOD,
+            );
             let variance = variance + within.max(least_within) * (local * local + variance);
             let (own_level, variance) = update(local, variance, *sd, own.exposure, outlying_cell);
             (*level, *sd) = (own_level, variance.sqrt());
         }
     }
+}
+
+/// The factor that widens the priors of a neighbourhood that lies unusually far from the batch's means.
+///
+/// A gene may be steady in all but one rare type. That type then shows itself by being far off in many other genes.
+#[inline(always)]
+fn remoteness(priors: Priors, levels: &[f32], pool: &Pool) -> f32 {
+    let (mut found, mut usual) = (0.0, 1.0);
+    for ((&level, &mean), &between) in levels.iter().zip(priors.means).zip(priors.between_neighborhoods) {
+        if mean * pool.exposure >= 2.0 {
+            let (variance, noise) = (between * mean * mean, mean / pool.exposure);
+            found += (((level - mean).powi(2) - noise) / (variance + noise)).min(25.0);
+            usual += variance / (variance + noise);
+        }
+    }
+    f32::max(found / usual, 1.0).powi(2)
 }
 
 /// The mean and variance of a gamma-distributed level, once it has been `measured` with the given exposure.

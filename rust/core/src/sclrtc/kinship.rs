@@ -17,7 +17,7 @@ const MOST_SURPRISE: f32 = 10.0;
 const NOVELTY_FLOOR: f32 = 10.0;
 /// A cell stands apart at this many times the typical novelty. Among reads, the novelty of like cells varies far more.
 const BAR: f32 = 1.8;
-const AMPLIFIED_BAR: f32 = 3.0;
+const AMPLIFIED_BAR: f32 = 4.0;
 /// At this many times the bar, there is no doubt of it.
 const CERTAIN: f32 = 1.35;
 /// A first look takes the typical novelty from about this many neighbours.
