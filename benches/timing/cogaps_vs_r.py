@@ -1,7 +1,8 @@
 """Times `factorize` beside an installed R CoGAPS, on one matrix, with the values as given.
 
-A run is PROGRAM:THREADS, where PROGRAM is dense or sparse (R's two modes), or blocks or queue (ours). Ratios are to
-R's fastest run. Times leave out starting and reading; peaks are of the whole process.
+A run is PROGRAM:THREADS[:ITERATIONS], where PROGRAM is dense or sparse (R's two modes), or blocks or queue (ours).
+Ratios are of the time for an iteration, to R's fastest run. A shorter run has fewer atoms, so shortening R's run
+favours R. Times leave out starting and reading; peaks are of the whole process.
 """
 
 import argparse
@@ -39,10 +40,17 @@ def run_r(matrix: Any, k: int, n_iterations: int, mode: str, threads: int) -> Ru
 
 def run_ours(matrix: Any, k: int, n_iterations: int, sampler: Any, threads: int) -> Run:
     warnings.simplefilter("ignore", cg.ConvergenceWarning)
-    cg.factorize(np.ones((2, 2)), 1, n_iterations=20)  # imports
+    cg.factorize(np.ones((2, 2)), 1, model="cogaps", n_iterations=20)  # imports
     with measured() as cost:
         fit = cg.factorize(
-            matrix, k, n_iterations=n_iterations, sampler=sampler, threads=threads, transform="none", seed=1
+            matrix,
+            k,
+            model="cogaps",
+            n_iterations=n_iterations,
+            sampler=sampler,
+            threads=threads,
+            transform="none",
+            seed=1,
         )
     atoms = fit.trace["atoms_genes"][-1] + fit.trace["atoms_cells"][-1]
     return Run(cost.seconds, cost.peak_mb, atoms, fit.cell_mean, fit.gene_mean)
@@ -59,21 +67,22 @@ def load(source: str) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("matrix", help="a genes x cells file, or 'paper' for 2,000 x 2,000 with 90%% zeros")
-    parser.add_argument("runs", nargs="+", metavar="PROGRAM:THREADS")
+    parser.add_argument("runs", nargs="+", metavar="PROGRAM:THREADS[:ITERATIONS]")
     parser.add_argument("-k", type=int, default=10)
     parser.add_argument("-n", "--n-iterations", type=int, default=1000)
     arguments = parser.parse_args()
     matrix = load(arguments.matrix)
     dense, fastest_r = matrix.toarray().astype(float), np.nan
     for name in arguments.runs:
-        program, threads = name.split(":")
+        program, threads, *length = name.split(":")
+        n_iterations = int(length[0]) if length else arguments.n_iterations
         runner = run_r if program in ("dense", "sparse") else run_ours
-        run = in_fresh_process(runner, matrix, arguments.k, arguments.n_iterations, program, int(threads))
+        run = in_fresh_process(runner, matrix, arguments.k, n_iterations, program, int(threads))
         if runner is run_r:
-            fastest_r = np.fmin(fastest_r, run.seconds)
+            fastest_r = np.fmin(fastest_r, run.seconds / n_iterations)
         chi_square = (((dense - run.cells @ run.genes.T) / np.maximum(0.1 * dense, 0.1)) ** 2).sum()
         print(
-            f"{name:9} {run.seconds:8.2f} s {fastest_r / run.seconds:6.1f}x {run.peak_mb:6.0f} MB"
+            f"{name:13} {run.seconds:8.2f} s {fastest_r * n_iterations / run.seconds:6.1f}x {run.peak_mb:6.0f} MB"
             f" {run.atoms:9,.0f} atoms  chi-square {chi_square:,.0f}",
             flush=True,
         )

@@ -7,10 +7,18 @@ const BIN_BITS: u32 = 32;
 const VACANT: u32 = u32::MAX;
 
 /// An element of a factor. The row is counted from the first that the atoms cover.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Element {
     pub row: usize,
     pub pattern: usize,
+}
+
+impl PartialEq for Element {
+    /// One test for both fields, because a branch on the row alone is hard to predict.
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.row ^ other.row) | (self.pattern ^ other.pattern) == 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,6 +121,12 @@ impl Atoms {
         let row = self.element_at(position).row as u32;
         let atom = &mut self.slots[slot as usize];
         (atom.position, atom.row) = (position, row);
+    }
+
+    /// The same, within the atom's row.
+    #[inline(always)]
+    pub fn shift(&mut self, slot: u32, position: u64) {
+        self.slots[slot as usize].position = position;
     }
 
     /// Takes the next slot for a birth, which [`Self::admit`] or [`Self::vacate`] must then settle.

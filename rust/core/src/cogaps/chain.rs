@@ -45,7 +45,9 @@ pub struct Fit {
     pub mean_queue_lengths: [Option<f64>; 2],
 }
 
-/// All that a checkpoint holds. Its layout is a stored format: a change needs a new format version and a migration.
+/// A checkpoint holds this and then, since format version 2, `Chain::deals_hands`.
+///
+/// The layout is a stored format: a change needs a new format version and a migration.
 #[derive(Serialize, Deserialize)]
 struct State {
     round: u64,
@@ -66,6 +68,8 @@ pub struct Chain {
     /// The sums of the atoms, or the fixed values.
     factors: [Panel; 2],
     state: State,
+    /// Format version 1 drew its random numbers one by one. Its chains go on so, and end where they would have ended.
+    deals_hands: bool,
 }
 
 impl Chain {
@@ -97,6 +101,7 @@ impl Chain {
             }),
             state: State { round: 0, lines, posterior, trace: Vec::new(), snapshots: Vec::new() },
             options,
+            deals_hands: true,
         })
     }
 
@@ -150,14 +155,15 @@ impl Chain {
     }
 
     pub fn store(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.state).expect("the state is plain data")
+        postcard::to_stdvec(&(&self.state, self.deals_hands)).expect("the state is plain data")
     }
 
     /// Takes up what [`Self::store`] gave for the same data and options.
     pub fn restore(&mut self, stored: &[u8]) -> Result<()> {
         let bins = |state: &State| state.lines.iter().flatten().map(|line| line.atoms.n_bins()).collect::<Vec<_>>();
-        let state = postcard::from_bytes(stored).ok().filter(|state| bins(state) == bins(&self.state));
-        self.state = state.ok_or_else(|| Error::Invalid("the stored chain does not fit this run".into()))?;
+        let state = postcard::take_from_bytes(stored).ok().filter(|(state, _)| bins(state) == bins(&self.state));
+        let (state, rest) = state.ok_or_else(|| Error::Invalid("the stored chain does not fit this run".into()))?;
+        (self.state, self.deals_hands) = (state, postcard::from_bytes(rest).unwrap_or(false));
         for (lines, factor) in self.state.lines.iter().zip(&mut self.factors) {
             let mut start = 0;
             for AtomLine { atoms, .. } in lines {
@@ -180,6 +186,8 @@ impl Chain {
             prior: self.priors[side],
             schedule: self.schedule,
             round,
+            deals_hands: self.deals_hands,
+            is_traced: self.schedule.is_among(round, TRACE_POINTS_PER_PHASE),
             key: Key::new(self.options.seed).child(side as u64).child(round),
             monitor,
         };
@@ -211,11 +219,12 @@ impl Chain {
     }
 
     fn current_chi_square(&self, monitor: &Monitor) -> Result<f64> {
-        if self.options.sampler == Sampler::Queue {
+        let last_updated = self.state.lines.iter().rfind(|lines| !lines.is_empty()).into_iter().flatten();
+        let explained: f64 = last_updated.map(|line| line.explained).sum();
+        if self.options.sampler == Sampler::Queue && explained == 0.0 {
             return self.chi_square(&self.factors, monitor);
         }
-        let last_updated = self.state.lines.iter().rfind(|lines| !lines.is_empty()).into_iter().flatten();
-        Ok(self.weighted_squares - last_updated.map(|block| block.explained).sum::<f64>())
+        Ok(self.weighted_squares - explained)
     }
 
     fn chi_square(&self, [genes, cells]: &[Panel; 2], monitor: &Monitor) -> Result<f64> {

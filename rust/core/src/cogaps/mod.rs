@@ -6,6 +6,7 @@
 
 mod atoms;
 mod chain;
+mod luck;
 mod moves;
 mod normal;
 mod options;

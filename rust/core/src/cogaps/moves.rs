@@ -1,6 +1,7 @@
 //! The four moves. Each is proposed, evaluated and applied in separate steps, so that evaluations can run together.
 
 use super::atoms::{Atoms, Element};
+use super::luck::Luck;
 use super::normal::likelihood::{Likelihood, Parabola, Tally};
 use super::options::SideOptions;
 use crate::numeric::random::Stream;
@@ -12,9 +13,10 @@ const USUAL_MEANS: [f64; 2] = [0.01, 100.0];
 const TAIL: f32 = 1.644_853_6;
 
 /// Two random bits choose a move, an exchange or, half the time, a birth or a death.
-const KIND_BITS: u64 = 3;
-const MOVE: u64 = 0;
-const EXCHANGE: u64 = 1;
+pub const KIND_BITS: u64 = 3;
+pub const MOVE: u64 = 0;
+pub const EXCHANGE: u64 = 1;
+pub const BIRTH_OR_DEATH: u64 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Prior {
@@ -41,17 +43,20 @@ impl Prior {
 
     /// A mass from its conditional posterior, given the parabola without it.
     #[inline(always)]
-    fn draw_mass(&self, parabola: Parabola, stream: &mut Stream) -> Option<f32> {
-        self.draw_between(Parabola { m: parabola.m - self.lambda, ..parabola }, 0.0, self.max_mass, stream)
+    fn draw_mass(&self, parabola: Parabola, luck: &mut impl Luck) -> Option<f32> {
+        self.draw_between(Parabola { m: parabola.m - self.lambda, ..parabola }, 0.0, self.max_mass, luck)
     }
 
     /// Normal(m/s, 1/s) on `[low, high]`. It fails where the data say nothing, or where the interval is far in a tail.
     #[inline(always)]
-    fn draw_between(&self, Parabola { s, m }: Parabola, low: f32, high: f32, stream: &mut Stream) -> Option<f32> {
+    fn draw_between(&self, Parabola { s, m }: Parabola, low: f32, high: f32, luck: &mut impl Luck) -> Option<f32> {
         let sd = s.sqrt().recip();
         let (z_low, z_high) = ((low * s - m) * sd, (high * s - m) * sd);
         if (s > self.min_precision) & (z_low < TAIL) & (z_high > -TAIL) {
-            Some(((m * sd + stream.normal_between(z_low, z_high)) * sd).max(low).min(high))
+            let x = (m * sd + luck.normal_between(z_low, z_high)) * sd;
+            // Unlike `max` and `min`, these take one instruction each.
+            let x = if x > low { x } else { low };
+            Some(if x < high { x } else { high })
         } else {
             None
         }
@@ -135,57 +140,64 @@ pub enum Outcome {
 impl Proposal {
     /// The high half of `bits` picks the atom.
     #[inline(always)]
-    pub fn draw(kind: Kind, bits: u64, atoms: &Atoms, stream: &mut Stream) -> Self {
+    pub fn draw(kind: Kind, bits: u64, atoms: &Atoms, luck: &mut impl Luck) -> Self {
         match kind {
-            Kind::Birth => Self::Birth { slot: atoms.n_slots(), position: stream.below(atoms.length()) },
-            Kind::Death => Self::Death { slot: pick(bits, atoms, stream) },
+            Kind::Birth => Self::Birth { slot: atoms.n_slots(), position: luck.below(atoms.length()) },
+            Kind::Death => Self::Death { slot: pick(bits, atoms, luck.stream()) },
             Kind::Move => {
-                let slot = pick(bits, atoms, stream);
-                let room = atoms.room_around(slot);
-                Self::Move { slot, position: room.start + stream.below(room.end - room.start) }
+                let slot = pick(bits, atoms, luck.stream());
+                Self::Move { slot, position: destination(slot, atoms, luck) }
             }
             Kind::Exchange => {
-                let slot = pick(bits, atoms, stream);
+                let slot = pick(bits, atoms, luck.stream());
                 Self::Exchange { slot, partner: atoms[slot].right }
             }
         }
     }
 
+    /// The elements that it may change. A birth or a death has one, which is given twice.
     #[inline(always)]
-    pub fn evaluate(self, atoms: &Atoms, prior: &Prior, data: &mut impl Likelihood, stream: &mut Stream) -> Outcome {
+    pub fn elements(self, atoms: &Atoms) -> [Element; 2] {
+        match self {
+            Self::Birth { position, .. } => [atoms.element_at(position); 2],
+            Self::Death { slot } => [atoms.element_of(slot); 2],
+            Self::Move { slot, position } => [atoms.element_of(slot), atoms.element_at(position)],
+            Self::Exchange { slot, partner } => [atoms.element_of(slot), atoms.element_of(partner)],
+        }
+    }
+
+    #[inline(always)]
+    pub fn evaluate(self, atoms: &Atoms, prior: &Prior, data: &mut impl Likelihood, luck: &mut impl Luck) -> Outcome {
         match self {
             Self::Birth { slot, .. } => {
                 let element = atoms.element_of(slot);
                 let mass = if data.is_blind_to(element.pattern) {
-                    Some(stream.exponential() / prior.lambda)
+                    Some(luck.stream().exponential() / prior.lambda)
                 } else {
-                    prior.draw_mass(data.parabola(element), stream)
+                    prior.draw_mass(data.parabola(element), luck)
                 };
                 Outcome::Born { slot, mass: mass.filter(|&mass| mass >= prior.min_mass) }
             }
             Self::Death { slot } => {
                 let old = atoms[slot].mass;
                 let without = data.parabola(atoms.element_of(slot)).after(-old);
-                let mass = prior.draw_mass(without, stream).unwrap_or(old);
-                if stream.chance(without.gain(mass)) {
-                    Outcome::Reweighed { slot, mass }
-                } else {
-                    Outcome::Died { slot }
-                }
+                let mass = prior.draw_mass(without, luck).unwrap_or(old);
+                if luck.chance(without.gain(mass)) { Outcome::Reweighed { slot, mass } } else { Outcome::Died { slot } }
             }
             Self::Move { slot, position } => {
                 let (to, from) = (atoms.element_at(position), atoms.element_of(slot));
-                let accepted = to == from || stream.chance(data.transfer_parabola(to, from).gain(atoms[slot].mass));
+                let accepted = to == from || luck.chance(data.transfer_parabola(to, from).gain(atoms[slot].mass));
                 if accepted { Outcome::Moved { slot, position } } else { Outcome::Unchanged }
             }
             Self::Exchange { slot, partner } => {
                 let (to, from) = (atoms.element_of(slot), atoms.element_of(partner));
                 let (mass, partner_mass) = (atoms[slot].mass, atoms[partner].mass);
                 let amount = if to == from {
-                    let heavier = stream.gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
+                    // As in R's asynchronous sampler. Its serial one skips this, and so keeps fewer atoms.
+                    let heavier = luck.stream().gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
                     Some(if mass > partner_mass { heavier - mass } else { partner_mass - heavier })
                 } else {
-                    prior.draw_between(data.transfer_parabola(to, from), -mass, partner_mass, stream)
+                    prior.draw_between(data.transfer_parabola(to, from), -mass, partner_mass, luck)
                 };
                 match amount {
                     Some(amount) if (mass + amount > prior.min_mass) & (partner_mass - amount > prior.min_mass) => {
@@ -198,9 +210,16 @@ impl Proposal {
     }
 }
 
+/// A uniform position between an atom's neighbours.
+#[inline(always)]
+pub fn destination(slot: u32, atoms: &Atoms, luck: &mut impl Luck) -> u64 {
+    let room = atoms.room_around(slot);
+    room.start + luck.below(room.end - room.start)
+}
+
 /// A uniform slot that is not vacant.
 #[inline(always)]
-fn pick(mut bits: u64, atoms: &Atoms, stream: &mut Stream) -> u32 {
+pub fn pick(mut bits: u64, atoms: &Atoms, stream: &mut Stream) -> u32 {
     loop {
         let slot = (((bits >> 32) * u64::from(atoms.n_slots())) >> 32) as u32;
         if !atoms.is_vacant(slot) {
@@ -244,37 +263,21 @@ impl Outcome {
 }
 
 #[inline(always)]
-fn transfer(data: &mut impl Tally, to: Element, from: Element, amount: f32) {
+pub fn transfer(data: &mut impl Tally, to: Element, from: Element, amount: f32) {
     if to != from {
         data.add(to, amount);
         data.add(from, -amount);
     }
 }
 
-/// A sweep with its proposals grouped by kind, which the CPU predicts far better than kinds drawn at random.
-#[inline(always)]
-pub fn grouped_sweep(atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), stream: &mut Stream) {
-    let count = proposals_in_sweep(atoms, stream);
-    for _ in 0..(count + 1) / 4 {
-        step(stream.bits() & !KIND_BITS | MOVE, atoms, prior, data, stream);
-    }
-    for _ in 0..(count + 2) / 4 {
-        step(stream.bits() & !KIND_BITS | EXCHANGE, atoms, prior, data, stream);
-    }
-    for _ in 0..count / 4 + count.div_ceil(4) {
-        step(stream.bits() | KIND_BITS, atoms, prior, data, stream);
-    }
-    atoms.compact();
-}
-
 /// One proposal, chosen by `bits`, from start to finish.
 #[inline(always)]
-pub fn step(bits: u64, atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), stream: &mut Stream) {
-    let proposal = Proposal::draw(Kind::choose(bits, atoms.count(), atoms, prior), bits, atoms, stream);
+pub fn step(bits: u64, atoms: &mut Atoms, prior: &Prior, data: &mut (impl Likelihood + Tally), luck: &mut impl Luck) {
+    let proposal = Proposal::draw(Kind::choose(bits, atoms.count(), atoms, prior), bits, atoms, luck);
     if let Proposal::Birth { position, .. } = proposal {
         atoms.reserve(position);
     }
-    proposal.evaluate(atoms, prior, data, stream).apply(atoms, data);
+    proposal.evaluate(atoms, prior, data, luck).apply(atoms, data);
 }
 
 #[cfg(test)]

@@ -71,6 +71,8 @@ impl Example {
             prior: Prior::new(&SideOptions { alpha, ..Default::default() }, k, mean),
             schedule: Schedule::new(&Options::new(k, 1), 1, 1),
             round: 0,
+            deals_hands: true,
+            is_traced: true,
             key: Key::new(seed),
             monitor: &self.monitor,
         }

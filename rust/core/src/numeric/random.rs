@@ -9,14 +9,17 @@ use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
 pub struct Key(u64);
 
 impl Key {
+    #[inline]
     pub fn new(seed: u64) -> Self {
         Self(SplitMix64::seed_from_u64(seed).next_u64())
     }
 
+    #[inline]
     pub fn child(self, index: u64) -> Self {
         Self::new(self.0 ^ index)
     }
 
+    #[inline]
     pub fn stream(self) -> Stream {
         Stream(Xoshiro256PlusPlus::seed_from_u64(self.0))
     }
@@ -73,7 +76,8 @@ impl Stream {
         if (low <= z) & (z <= high) { z } else { self.normal_between_by_rejection(low, high) }
     }
 
-    fn normal_between_by_rejection(&mut self, low: f32, high: f32) -> f32 {
+    /// The same, for an interval that plain draws have missed.
+    pub fn normal_between_by_rejection(&mut self, low: f32, high: f32) -> f32 {
         let (sign, low, high) = if high < 0.0 { (-1.0, -high, -low) } else { (1.0, low, high) };
         let peak = low.max(0.0);
         loop {

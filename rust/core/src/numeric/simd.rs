@@ -44,6 +44,17 @@ pub(crate) fn compiled_for<S: Simd, T>(simd: S, body: impl FnOnce() -> T) -> T {
     simd.vectorize(body)
 }
 
+/// Starts loading `items[index]` into the cache. The index may lie past the end.
+#[inline(always)]
+pub fn prefetch<T>(items: &[T], index: usize) {
+    let _address = items.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has this instruction, and it is only a hint, which no address can make fail.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+}
+
 /// Runs a block once with every instruction set that this processor has.
 #[cfg(test)]
 macro_rules! with_every_simd {

@@ -54,6 +54,17 @@ fn a_chain_cancelled_at_any_moment_resumes_to_the_same_bits() {
 }
 
 #[test]
+fn a_chain_of_format_version_1_keeps_its_way_of_drawing() {
+    let [(example, options), ..] = cases();
+    let mut chain = start(&example, &options);
+    chain.restore(&postcard::to_stdvec(&chain.state).unwrap()).unwrap();
+    let mut again = start(&example, &options);
+    again.restore(&chain.store()).unwrap();
+    let fit = finish(chain);
+    assert!(fit == finish(again) && fit != finish(start(&example, &options)));
+}
+
+#[test]
 fn a_stored_chain_of_another_shape_is_refused() {
     let [(example, options), _, (other, other_options)] = cases();
     let stored = start(&example, &options).store();

@@ -100,7 +100,6 @@ impl<'a> Conditional<'a> {
     }
 
     /// Writes one row of a row's G.
-    #[inline(always)]
     pub fn gram_row(&self, row: usize, pattern: usize, out: &mut [f32]) {
         let (entries, base) = (self.observations.reweighted(row), self.base.row(pattern));
         if self.is_sparse(entries) {

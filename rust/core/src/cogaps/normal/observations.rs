@@ -3,12 +3,16 @@
 use std::ops::Range;
 
 use crate::numeric::gram::WeightedRows;
+use crate::numeric::simd::prefetch;
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
 
 /// The weight of every entry that is not stored: a zero, with σ = 0.1.
 pub const BASE_WEIGHT: f32 = 100.0;
+
+/// Rows are summed in order, in bursts that the processor does not foresee. So entries this far ahead are asked for.
+const READ_AHEAD: usize = 512;
 
 /// The weight for σ = max(0.1 D, 0.1).
 #[inline(always)]
@@ -181,6 +185,8 @@ impl WeightedRows for Entries<'_> {
     #[inline(always)]
     fn weights<const N: usize>(&self, start: usize) -> ([f32; N], [f32; N]) {
         let (values, mut g, mut p) = (&self.values[start..][..N], [0.0; N], [0.0; N]);
+        prefetch(self.columns, start + READ_AHEAD);
+        prefetch(self.values, start + READ_AHEAD);
         for i in 0..N {
             g[i] = default_weight(values[i]);
         }

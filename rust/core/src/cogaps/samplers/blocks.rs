@@ -1,12 +1,14 @@
 //! The `blocks` sampler. Rows are independent while the other factor is held, so each block of them has its own atoms
 //! and random stream. A task builds the block's G and h = b − G a, after which a proposal costs O(K).
 
+mod sweep;
+
 use rayon::prelude::*;
 
+use self::sweep::{grouped_sweep, undealt_sweep};
 use super::turn::{AtomLine, Turn};
 use crate::Result;
 use crate::cogaps::atoms::Element;
-use crate::cogaps::moves::grouped_sweep;
 use crate::cogaps::normal::likelihood::{Conditional, Likelihood, Tally};
 use crate::numeric::panel::{LINE, Panel, add_multiple, dot};
 use crate::numeric::random::Stream;
@@ -51,11 +53,15 @@ pub fn take_turn(turn: &Turn, blocks: &mut [AtomLine], factor: &mut Panel) -> Re
 fn update(turn: &Turn, block: &mut AtomLine, rows: &mut [f32], cache: &mut Cache, first: usize, mut stream: Stream) {
     for temperature in turn.temperatures() {
         let mut cached = cache.view(first, temperature);
-        if cached.stride == LINE {
-            // The usual width gets its own copy of the sweep, with no loops over a row.
-            grouped_sweep(&mut block.atoms, &turn.prior, &mut Cached { stride: LINE, ..cached }, &mut stream);
-        } else {
-            grouped_sweep(&mut block.atoms, &turn.prior, &mut cached, &mut stream);
+        let (atoms, prior, stream) = (&mut block.atoms, &turn.prior, &mut stream);
+        // The usual widths get their own copies of the sweep, with no loops over a row.
+        match cached.stride / LINE {
+            _ if !turn.deals_hands => undealt_sweep(atoms, prior, &mut Cached { ..cached }, stream),
+            1 => grouped_sweep(atoms, prior, &mut Cached { stride: LINE, ..cached }, stream),
+            2 => grouped_sweep(atoms, prior, &mut Cached { stride: 2 * LINE, ..cached }, stream),
+            3 => grouped_sweep(atoms, prior, &mut Cached { stride: 3 * LINE, ..cached }, stream),
+            4 => grouped_sweep(atoms, prior, &mut Cached { stride: 4 * LINE, ..cached }, stream),
+            _ => grouped_sweep(atoms, prior, &mut cached, stream),
         }
     }
     block.atoms.write_factor(rows);

@@ -53,13 +53,12 @@ impl Claims {
         (!self.breaks(Rule::Count, fewest != most)).then_some(fewest)
     }
 
+    #[inline(always)]
     pub fn try_to_claim(&mut self, proposal: Proposal, atoms: &Atoms) -> bool {
-        let (row_of, row_at) = (|slot| atoms.element_of(slot).row, |position| atoms.element_at(position).row);
-        let (rows, restless) = match proposal {
-            Proposal::Birth { position, .. } => ([row_at(position); 2], None),
-            Proposal::Death { slot } => ([row_of(slot); 2], Some(slot)),
-            Proposal::Move { slot, position } => ([row_of(slot), row_at(position)], Some(slot)),
-            Proposal::Exchange { slot, partner } => ([row_of(slot), row_of(partner)], None),
+        let (rows, row_of) = (proposal.elements(atoms).map(|element| element.row), |slot| atoms.element_of(slot).row);
+        let restless = match proposal {
+            Proposal::Death { slot } | Proposal::Move { slot, .. } => Some(slot),
+            Proposal::Birth { .. } | Proposal::Exchange { .. } => None,
         };
         let is_claimed = |row: usize| self.row_queues[row] == self.queue;
         let is_restless = |slot| is_claimed(row_of(slot)) && self.restless[row_of(slot)] == Some(slot);

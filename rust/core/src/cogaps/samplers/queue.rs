@@ -4,23 +4,20 @@
 //! parallel, which only reads, so it needs no locks, and their outcomes are applied in order. Each proposal has its
 //! own random stream, so the chain is the one that taking them one at a time would give.
 
-use std::cell::RefCell;
+mod sums;
 
 use rayon::prelude::*;
 
+use self::sums::RowSums;
 use super::conflicts::Claims;
 use super::turn::{AtomLine, Turn};
 use crate::Result;
 use crate::cogaps::atoms::Element;
 use crate::cogaps::moves::{Kind, Outcome, Proposal, proposals_in_sweep};
-use crate::cogaps::normal::likelihood::{Conditional, Likelihood, Tally};
-use crate::numeric::panel::{Panel, dot};
+use crate::cogaps::normal::likelihood::Tally;
+use crate::numeric::panel::Panel;
 use crate::numeric::random::{Key, Stream};
 use crate::numeric::simd::vectorized;
-
-/// A task with fewer entries to visit than this takes less time than handing it to another thread.
-/// Tests split every queue, however small.
-const MIN_ENTRIES_PER_TASK: usize = if cfg!(test) { 1 } else { 3000 };
 
 pub fn take_turn(turn: &Turn, line: &mut AtomLine, factor: &mut Panel) -> Result<()> {
     // Work on a copy, so that a cancelled turn leaves no trace.
@@ -28,6 +25,7 @@ pub fn take_turn(turn: &Turn, line: &mut AtomLine, factor: &mut Panel) -> Result
     for (sweep, temperature) in turn.temperatures().enumerate() {
         queue.sweep(turn.key.child(sweep as u64), temperature)?;
     }
+    queue.line.explained = if turn.is_traced { queue.sums.explained(&queue.factor).unwrap_or(0.0) } else { 0.0 };
     (*line, *factor) = (queue.line, queue.factor);
     line.rounds_done += 1;
     Ok(())
@@ -37,8 +35,7 @@ struct Queue<'a> {
     turn: &'a Turn<'a>,
     line: AtomLine,
     factor: Panel,
-    /// Each row's b.
-    projections: Panel,
+    sums: RowSums<'a>,
     claims: Claims,
     waiting: Vec<Waiting>,
 }
@@ -51,13 +48,8 @@ struct Waiting {
 
 impl<'a> Queue<'a> {
     fn new(turn: &'a Turn, line: AtomLine, factor: Panel) -> Result<Self> {
-        let mut projections = Panel::zeros(factor.n_rows(), factor.width());
-        let rows = projections.padded_mut().par_chunks_mut(factor.stride()).enumerate();
-        rows.with_min_len(items_per_task(&turn.conditional)).try_for_each(|(row, out)| {
-            turn.conditional.projection(row, out);
-            turn.monitor.check()
-        })?;
-        Ok(Self { turn, line, claims: Claims::new(factor.n_rows()), factor, projections, waiting: Vec::new() })
+        let sums = RowSums::new(&turn.conditional, turn.monitor)?;
+        Ok(Self { turn, line, claims: Claims::new(factor.n_rows()), factor, sums, waiting: Vec::new() })
     }
 
     fn sweep(&mut self, key: Key, temperature: f32) -> Result<()> {
@@ -79,6 +71,9 @@ impl<'a> Queue<'a> {
             return false;
         };
         let proposal = Proposal::draw(kind, bits, atoms, &mut stream);
+        for element in proposal.elements(atoms) {
+            self.sums.prefetch(element, &self.factor);
+        }
         if !self.claims.try_to_claim(proposal, atoms) {
             return false;
         }
@@ -91,18 +86,17 @@ impl<'a> Queue<'a> {
 
     fn flush(&mut self, temperature: f32) -> Result<()> {
         let (turn, atoms) = (self.turn, &self.line.atoms);
-        let (factor, projections) = (&self.factor, &self.projections);
-        self.waiting.par_chunks_mut(items_per_task(&turn.conditional)).for_each(|waiting| {
-            GRAM_ROW.with_borrow_mut(|gram_row| {
-                if gram_row.width() != factor.width() {
-                    *gram_row = Panel::zeros(1, factor.width());
-                }
-                let gram_row = gram_row.padded_mut();
-                let mut data = Fresh { conditional: &turn.conditional, factor, projections, temperature, gram_row };
-                for Waiting { proposal, stream, outcome } in waiting {
-                    *outcome = proposal.evaluate(atoms, &turn.prior, &mut data, stream);
-                }
-            });
+        let (factor, sums) = (&self.factor, &self.sums);
+        self.waiting.par_chunks_mut(sums.proposals_per_task).for_each(|waiting| {
+            let mut data = sums.likelihood(factor, temperature);
+            vectorized(
+                #[inline(always)]
+                || {
+                    for Waiting { proposal, stream, outcome } in &mut *waiting {
+                        *outcome = proposal.evaluate(atoms, &turn.prior, &mut data, stream);
+                    }
+                },
+            );
         });
         self.line.n_queues += u64::from(!self.waiting.is_empty());
         self.line.n_queued += self.waiting.len() as u64;
@@ -114,47 +108,9 @@ impl<'a> Queue<'a> {
     }
 }
 
-fn items_per_task(conditional: &Conditional) -> usize {
-    MIN_ENTRIES_PER_TASK.div_ceil(conditional.observations.n_entries() / conditional.observations.n_rows() + 30)
-}
-
 impl Tally for Panel {
     fn add(&mut self, Element { row, pattern }: Element, delta: f32) {
         self.row_mut(row)[pattern] += delta;
-    }
-}
-
-thread_local! {
-    static GRAM_ROW: RefCell<Panel> = RefCell::new(Panel::zeros(1, 1));
-}
-
-/// The likelihood, summed afresh over a row's stored entries at each use.
-struct Fresh<'a> {
-    conditional: &'a Conditional<'a>,
-    factor: &'a Panel,
-    projections: &'a Panel,
-    temperature: f32,
-    gram_row: &'a mut [f32],
-}
-
-impl Likelihood for Fresh<'_> {
-    fn temperature(&self) -> f32 {
-        self.temperature
-    }
-
-    fn is_blind_to(&self, pattern: usize) -> bool {
-        self.conditional.is_blind_to(pattern)
-    }
-
-    fn moments(&mut self, Element { row, pattern }: Element, other: usize) -> (f32, f32, f32) {
-        vectorized(
-            #[inline(always)]
-            || {
-                self.conditional.gram_row(row, pattern, self.gram_row);
-                let residual = f64::from(self.projections.row(row)[pattern]) - dot(self.gram_row, self.factor.row(row));
-                (self.gram_row[pattern], residual as f32, self.gram_row[other])
-            },
-        )
     }
 }
 

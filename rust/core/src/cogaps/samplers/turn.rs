@@ -14,6 +14,10 @@ pub struct Turn<'a> {
     pub prior: Prior,
     pub schedule: Schedule,
     pub round: u64,
+    /// Whether the trace will want χ² as this turn leaves it.
+    pub is_traced: bool,
+    /// Whether blocks draw their random numbers ahead.
+    pub deals_hands: bool,
     pub key: Key,
     pub monitor: &'a Monitor,
 }
@@ -31,7 +35,7 @@ pub struct AtomLine {
     pub atoms: Atoms,
     /// A line takes a turn wholly or not at all, so a cancelled round resumes with the lines that are behind.
     pub rounds_done: u64,
-    /// For a block, Σ w D² − χ² over its rows after its last turn.
+    /// Σ w D² − χ² over its rows after its last turn. The queue leaves this zero unless it is wanted and cheap.
     pub explained: f64,
     /// For the queue, how many have been evaluated, and the proposals in them.
     pub n_queues: u64,

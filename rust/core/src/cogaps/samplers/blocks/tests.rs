@@ -1,5 +1,7 @@
 use super::*;
 use crate::cogaps::atoms::Atoms;
+use crate::cogaps::luck::{HAND, Hand};
+use crate::cogaps::moves::{KIND_BITS, MOVE, step};
 use crate::cogaps::testing::{Example, random_panel};
 use crate::numeric::random::Key;
 use crate::numeric::testing::assert_near;
@@ -42,4 +44,31 @@ fn the_cache_does_not_drift_over_the_longest_turn() {
         assert!(example.chi_square(&factor) < example.chi_square(&Panel::zeros(n_rows, k)));
         example.assert_likelihood(&factor, &mut cache.view(0, 1.0));
     }
+}
+
+#[test]
+fn a_quick_move_equals_a_plain_one() {
+    let example = Example::new([12, 90, 3], 2.0, false);
+    let turn = example.turn(0.3, 0);
+    let run = |is_quick: bool| {
+        let (mut atoms, mut cache, mut stream) =
+            (Atoms::new(12, 3), Cache::new(&turn.conditional, 12), turn.key.stream());
+        cache.refresh(0, Panel::zeros(12, 3).padded(), turn.monitor).unwrap();
+        // At a low temperature, many moves between bins are accepted.
+        let mut cached = cache.view(0, 0.002);
+        for _ in 0..100 {
+            grouped_sweep(&mut atoms, &turn.prior, &mut cached, &mut stream);
+            let hand = Hand::deal(&mut stream);
+            for index in 0..HAND {
+                let (bits, mut luck) = (hand.bits[index] & !KIND_BITS | MOVE, hand.luck(index, &mut stream));
+                if is_quick && atoms.count() >= 2 {
+                    sweep::quick_move(bits, &mut atoms, &mut cached, &mut luck);
+                } else {
+                    step(bits, &mut atoms, &turn.prior, &mut cached, &mut luck);
+                }
+            }
+        }
+        (atoms, cache.residuals)
+    };
+    assert_eq!(run(true), run(false));
 }

@@ -1,6 +1,7 @@
 use super::*;
 use crate::cogaps::atoms::Atoms;
 use crate::cogaps::moves::step;
+use crate::cogaps::normal::likelihood::Likelihood;
 use crate::cogaps::samplers::conflicts::Rule;
 use crate::cogaps::testing::{Example, random_panel};
 use crate::runtime::with_threads;
@@ -16,9 +17,8 @@ fn empty_queue<'a>(turn: &'a Turn) -> Queue<'a> {
 
 /// The likelihood of a factor that changes after every proposal.
 struct Immediate<'a> {
-    conditional: &'a Conditional<'a>,
+    sums: RowSums<'a>,
     factor: Panel,
-    projections: Panel,
 }
 
 impl Likelihood for Immediate<'_> {
@@ -27,14 +27,11 @@ impl Likelihood for Immediate<'_> {
     }
 
     fn is_blind_to(&self, pattern: usize) -> bool {
-        self.conditional.is_blind_to(pattern)
+        self.sums.likelihood(&self.factor, TEMPERATURE).is_blind_to(pattern)
     }
 
     fn moments(&mut self, element: Element, other: usize) -> (f32, f32, f32) {
-        let (Self { conditional, factor, projections }, mut row) = (&*self, Panel::zeros(1, self.factor.width()));
-        let mut fresh =
-            Fresh { conditional, factor, projections, temperature: TEMPERATURE, gram_row: row.padded_mut() };
-        fresh.moments(element, other)
+        self.sums.likelihood(&self.factor, TEMPERATURE).moments(element, other)
     }
 }
 
@@ -46,8 +43,8 @@ impl Tally for Immediate<'_> {
 
 /// The atoms after each sweep.
 fn one_at_a_time(turn: &Turn) -> Vec<Atoms> {
-    let Queue { line: AtomLine { mut atoms, .. }, factor, projections, .. } = empty_queue(turn);
-    let mut data = Immediate { conditional: &turn.conditional, factor, projections };
+    let Queue { line: AtomLine { mut atoms, .. }, factor, sums, .. } = empty_queue(turn);
+    let mut data = Immediate { sums, factor };
     let sweep = |key: Key| {
         for index in 0..proposals_in_sweep(&atoms, &mut key.stream()) {
             let mut stream = key.child(index).stream();
@@ -103,12 +100,21 @@ fn every_conflict_rule_is_needed() {
 }
 
 #[test]
-fn fresh_terms_equal_recomputation() {
+fn kept_and_fresh_terms_equal_recomputation() {
     for example in Example::each_kind() {
         let turn = example.turn(0.01, 0);
         let factor = random_panel(example.n_rows(), example.held.width(), &mut turn.key.stream());
-        let projections = empty_queue(&turn).projections;
-        example
-            .assert_likelihood(&factor.clone(), &mut Immediate { conditional: &turn.conditional, factor, projections });
+        example.assert_likelihood(&factor, &mut empty_queue(&turn).sums.likelihood(&factor, TEMPERATURE));
     }
+}
+
+#[test]
+fn the_longest_rows_keep_their_sums_within_the_budget() {
+    let example = Example::new([12, 90, 10], 2.0, false);
+    let (turn, observations) = (example.turn(0.01, 0), &example.observations);
+    let sums = empty_queue(&turn).sums;
+    let (kept, others): (Vec<_>, Vec<_>) = (0..12).partition(|&row| sums.is_kept(row));
+    assert!(!kept.is_empty() && kept.len() * 10 * 10 * 4 <= 6 * observations.n_entries());
+    let length = |&row: &usize| observations.reweighted(row).columns.len();
+    assert!(kept.iter().map(length).min() > others.iter().map(length).max());
 }
