@@ -225,3 +225,16 @@ def test_the_fit_agrees_with_r_on_pbmc(quick, shared):
     assert fit.chi_square == pytest.approx(8.909e6, rel=0.001)
     assert max(worst_match(fit.cell_mean, table(f"pbmc.seed{seed}.cell_mean")) for seed in (1, 3, 5, 7)) > 0.98
     assert fit.gene_sd.mean() == pytest.approx(table("pbmc.seed1.gene_sd").mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("sigma", [0.03, 0.5])
+@pytest.mark.parametrize("held", [None, "fixed_genes", "fixed_cells"])
+def test_one_uncertainty_acts_as_a_matrix_of_it(quick, planted, sigma, held):
+    data, cells, genes = planted
+    options = {"n_iterations": 1500} | ({held: genes if held == "fixed_genes" else cells} if held else {})
+    one, each = (quick(data, uncertainty=given, **options) for given in (sigma, np.full(data.shape, sigma)))
+    plain = (data.to_numpy() - one.cell_mean @ one.gene_mean.T) / sigma
+    np.testing.assert_allclose(one.residuals(data, uncertainty=sigma), plain, atol=1e-3)
+    assert one.chi_square == pytest.approx((plain**2).sum(), rel=1e-3)
+    assert one.chi_square == pytest.approx(each.chi_square, rel=0.05)
+    assert one.gene_sd.mean() + one.cell_sd.mean() == pytest.approx(each.gene_sd.mean() + each.cell_sd.mean(), rel=0.3)

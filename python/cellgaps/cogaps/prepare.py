@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps.cogaps.counts.setup import count_problem
-from cellgaps.cogaps.models.normal import NormalProblem, read_uncertainty
+from cellgaps.cogaps.models.normal import NormalProblem, as_one_sigma, read_uncertainty
 from cellgaps.cogaps.problem import FixedFactor, Problem
 from cellgaps.cogaps.settings import FitOptions, ModelOptions
 from cellgaps.cogaps.transform import Transform, choose_transform
@@ -51,7 +51,9 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
     origin = f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {transform!r}"
     problem = NormalProblem(matrix if chosen.all() else matrix[:, chosen], origin=origin)
     del matrix
-    if options.uncertainty is not None:
+    if sigma := as_one_sigma(options.uncertainty):
+        problem = problem.with_one_sigma(sigma)
+    elif options.uncertainty is not None:
         problem = problem.with_uncertainty(read_uncertainty(options.uncertainty, expression)[:, chosen])
     return Prepared(replace(problem, **held), transform, chosen, fixed)
 

@@ -104,7 +104,9 @@ class Problem(ABC):
 
     @classmethod
     @abstractmethod
-    def residuals(cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | None" = None) -> np.ndarray:
+    def residuals(
+        cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | float | None" = None
+    ) -> np.ndarray:
         """(values - fitted) / SD for those genes. `sigma` has any SDs that the user stated."""
 
 

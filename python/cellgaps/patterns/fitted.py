@@ -9,7 +9,7 @@ import pandas as pd
 
 from cellgaps.cogaps.counts.setup import count_rows
 from cellgaps.cogaps.models import MODELS
-from cellgaps.cogaps.models.normal import read_uncertainty
+from cellgaps.cogaps.models.normal import as_one_sigma, read_uncertainty
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import Names, positions
 from cellgaps.data.sparse import Matrix
@@ -56,7 +56,9 @@ def residuals(
         )
     if uncertainty is not None and fit.model == "counts":
         raise InputError("uncertainty belongs to the published model, and this fit is of the count model")
-    sigma = None if uncertainty is None else _part(read_uncertainty(uncertainty, expression), fit, expression, rows)
+    sigma: Matrix | float | None = as_one_sigma(uncertainty)
+    if sigma is None and uncertainty is not None:
+        sigma = _part(read_uncertainty(uncertainty, expression), fit, expression, rows)
     return MODELS[fit.model].residuals(fit, whole[:, rows], rows, sigma)
 
 

@@ -135,7 +135,9 @@ class CountProblem(Problem):
         return np.asarray(expected)
 
     @classmethod
-    def residuals(cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | None" = None) -> np.ndarray:
+    def residuals(
+        cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | float | None" = None
+    ) -> np.ndarray:
         """Pearson residuals, with each gene's own dispersion."""
         expected = cls.fitted(fit, genes)
         sds = np.sqrt(expected * Profiles.of(fit).gene_dispersion[genes])

@@ -19,16 +19,18 @@ from cellgaps.data.expression import Expression
 from cellgaps.data.sparse import Matrix, to_native, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.numbers import aligned_matrix
+from cellgaps.options import number
 from cellgaps.running.checkpoint import fingerprint
 
 MIN_SIGMA = 1e-8
 """Down to this, 1/σ² stays far inside single precision."""
+_SIGMA_OF_ZERO = 0.1
 _SNAPSHOT_FIELDS = ("snapshot_iterations", "snapshot_genes", "snapshot_cells")
 
 
 def sigma_of(values: Any, stated: Any = 0) -> np.ndarray:
     """σ is what the user stated, where that is not zero, and otherwise max(0.1 x value, 0.1)."""
-    return np.asarray(np.where(stated > 0, stated, np.float32(0.1) * np.maximum(values, 1)))
+    return np.asarray(np.where(stated > 0, stated, np.float32(_SIGMA_OF_ZERO) * np.maximum(values, 1)))
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class NormalProblem(Problem):
 
     weights: Floats | None = None
     """If σ was stated, this has 1/σ² for each stored entry of the matrix, which may then include zeros."""
+    base_sigma: float | None = None
+    """σ of the entries that are not stored, if one number was stated for all."""
 
     def __post_init__(self) -> None:
         largest = self.matrix.data.max(initial=0, where=True if self.weights is None else self.weights > 0)
@@ -49,6 +53,15 @@ class NormalProblem(Problem):
             raise InputError(
                 f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}: use transform='log1p'"
             )
+
+    def with_one_sigma(self, sigma: float) -> Self:
+        return replace(self, weights=np.full(self.matrix.nnz, sigma**-2, np.float32), base_sigma=sigma)
+
+    @property
+    def _stretch(self) -> np.float32:
+        """The core takes σ of an entry that is not stored to be 0.1. For another σ, it is given the data times this
+        squared, and each factor times this, which leaves the likelihood and the prior as they were."""
+        return np.float32(np.sqrt(_SIGMA_OF_ZERO / (self.base_sigma or _SIGMA_OF_ZERO)))
 
     def with_uncertainty(self, sigma: Matrix) -> Self:
         """Takes σ from the stored entries of `sigma`. The others keep the default."""
@@ -82,14 +95,24 @@ class NormalProblem(Problem):
         return self.matrix.nnz * (16 if self.weights is None else 24) + for_weights
 
     def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
-        fixed = [None if factor is None else factor.ravel() for factor in (self.fixed_genes, self.fixed_cells)]
-        return _native.Chain(job, to_native(self.matrix), self.weights, fixed, settings, seed)
+        matrix, weights, stretch = self.matrix, self.weights, self._stretch
+        if self.base_sigma and weights is not None:
+            matrix = with_values(matrix, matrix.data * stretch**2)
+            weights = np.where(weights > 0, np.float32(_SIGMA_OF_ZERO**-2), np.float32(0))
+        fixed = [
+            None if factor is None else factor.ravel() * stretch for factor in (self.fixed_genes, self.fixed_cells)
+        ]
+        return _native.Chain(job, to_native(matrix), weights, fixed, settings, seed)
 
     def finish(self, chain: _native.Chain, job: _native.Job) -> Arrays:
         fields: dict[str, Any] = chain.fit(job) | {"sweeps_per_turn": chain.sweeps_per_turn}
         for name in self._fixed_fields():  # The many parts of one problem would each return a copy.
             del fields[name]
-        snapshots = fields.pop("snapshots")
+        # A free fit's cell weights are scaled to a largest of 1, so its gene weights hold all of the stretch.
+        genes, cells = (self._stretch**2, np.float32(1)) if self.is_free else (self._stretch, self._stretch)
+        for name in fields.keys() & {"gene_mean", "gene_sd", "cell_mean", "cell_sd"}:
+            fields[name] /= genes if name.startswith("gene") else cells
+        snapshots = [(at, of_genes / genes, of_cells / cells) for at, of_genes, of_cells in fields.pop("snapshots")]
         fields |= {name: [at[place] for at in snapshots] for place, name in enumerate(_SNAPSHOT_FIELDS)}
         fields["mean_queue_length"] = np.array(fields["mean_queue_length"], np.float64)
         fields["trace"] = np.array(fields["trace"], "i8,i8,i8,f8")
@@ -118,7 +141,7 @@ class NormalProblem(Problem):
         """Hides entries by an infinite σ. Their squared errors are weighted only if the user stated σ."""
         stated, (cells, genes) = self._stated_sigma(), held_out_entries(self.matrix.shape, seed)
         values, sigma = (np.ravel(each[cells, genes]).astype(np.float64) for each in (self.matrix, stated))
-        weights = np.ones(len(values)) if self.weights is None else sigma_of(values, sigma) ** -2.0
+        weights = np.ones(len(values)) if self.weights is None or self.base_sigma else sigma_of(values, sigma) ** -2.0
         if not weights.any():
             raise InputError("nearly every entry has infinite uncertainty, so none could be held out")
 
@@ -141,9 +164,14 @@ class NormalProblem(Problem):
         return HeldOut(training, lambda fit: errors(fit.cell_mean, fit.gene_mean), without_patterns)
 
     @classmethod
-    def residuals(cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | None" = None) -> np.ndarray:
+    def residuals(
+        cls, fit: Posterior, values: Matrix, genes: np.ndarray, sigma: "Matrix | float | None" = None
+    ) -> np.ndarray:
         dense = values.toarray().astype(np.float32, copy=False)
-        return np.asarray((dense - cls.fitted(fit, genes)) / sigma_of(dense, 0 if sigma is None else sigma.toarray()))
+        return np.asarray(
+            (dense - cls.fitted(fit, genes))
+            / sigma_of(dense, sigma if isinstance(sigma, float) else 0 if sigma is None else sigma.toarray())
+        )
 
 
 def held_out_entries(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -158,8 +186,6 @@ def read_uncertainty(source: Any, expression: Expression) -> Matrix:
     """σ for the cells and genes of `expression`, stored wherever it may differ from the default."""
     cells, genes = expression.cell_names, expression.gene_names
     sigma: Matrix
-    if (level := as_number(source)) is not None:
-        source = np.full(expression.rows.shape, level, np.float32)
     if sp.issparse(source):
         sigma = sp.csr_matrix(cast(Matrix, source), dtype=np.float32, copy=True)
         if sigma.shape != expression.matrix.shape:
@@ -182,9 +208,9 @@ def read_uncertainty(source: Any, expression: Expression) -> Matrix:
     return sigma
 
 
-def as_number(source: Any) -> float | None:
-    """The command line gives a number as text."""
-    with suppress(ValueError):
-        if isinstance(source, Real | str) and not isinstance(source, bool):
-            return float(source)
-    return None
+def as_one_sigma(source: Any) -> float | None:
+    """The `uncertainty`, if it is one number. The command line gives that as text."""
+    if isinstance(source, str):
+        with suppress(ValueError):
+            source = float(source)
+    return number("uncertainty", source, MIN_SIGMA, MAX_VALUE) if isinstance(source, Real) else None
