@@ -115,7 +115,7 @@ def test_batch_effects_are_kept_apart_and_a_programme_of_one_batch_stays(batched
     assert (fit.batch_names, list(fit.batches[:3])) == (("a", "b", "c"), ["a", "b", "c"])
     found = np.log(fit.batch_effects[:, 0] / fit.batch_effects[:, 1])
     assert np.corrcoef(found, np.log(effects[0] / effects[1]))[0, 1] > 0.9
-    assert partners(drawn.shares, fit_of(drawn.data))[1].min() < 0.9
+    assert 1 - partners(drawn.shares, fit)[1].min() < (1 - partners(drawn.shares, fit_of(drawn.data))[1].min()) / 2
 
 
 def test_random_batches_change_no_weight(drawn, fit):
@@ -228,6 +228,6 @@ def test_odd_shapes_give_finite_weights(shape, k, level):
     counts = np.random.default_rng(0).poisson(level, shape)
     counts[0, 0] += 1
     for values in counts, np.full(shape, 3):
-        fit = fit_of(values, k, batch_key=np.arange(shape[0]) % 2)
+        fit = fit_of(values, k, model="counts", batch_key=np.arange(shape[0]) % 2)
         for weights in fit.gene_mean, fit.gene_sd, fit.cell_mean, fit.cell_sd, fit.reconstruct():
             assert (np.isfinite(weights) & (weights >= 0)).all()

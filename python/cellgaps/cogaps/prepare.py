@@ -67,9 +67,7 @@ def _model(expression: Expression, options: ModelOptions, fixed: FixedFactor | N
     elif fixed and not fixed.is_of_count_model:
         reason = f"{fixed.option} is not scaled as the count model's weights are"
     else:
-        reason = (
-            None if expression.scale.holds_counts else f"the values are {expression.scale}, with no counts behind them"
-        )
+        reason = None if expression.scale.holds_counts else f"no counts lie behind these values ({expression.scale})"
     if reason and options.batch_key is not None:
         raise InputError(f"batch_key needs the count model, but {reason}. Give counts, or insist with model='counts'.")
     return "cogaps" if reason else "counts"

@@ -195,6 +195,8 @@ def _fields(stored: dict[str, Any]) -> dict[str, Any]:
         "settings": model.settings_kind(**stored["settings"]),
     }
     fields |= {name: stored[name] for name in _OF_COUNTS if name in stored}
+    if "margin" in diagnostics.patterns.columns:
+        fields["margins"] = diagnostics.patterns["margin"].to_numpy()
     if subsets := stored.get("subsets"):
         sets = [np.array(subsets["sets"][number]) for number in sorted(subsets["sets"], key=int)]
         fields["subsets"] = Subsets(**subsets | {"sets": sets})

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// The shape of the gamma prior on each of a cell's weights.
 pub(super) const PRIOR_SHAPE: f32 = 0.15;
 /// The part of the prior's own spread that counts as error. Tests on split molecules and on simulations both hold with it.
-const PRIOR_NOISE: f32 = 0.3;
+const PRIOR_NOISE: f32 = 0.2;
 const WARM_STEPS: usize = 4;
 const MAX_STEPS: usize = 30;
 
