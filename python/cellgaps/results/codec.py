@@ -18,7 +18,7 @@ from cellgaps.io.formats.hdf5 import open_hdf5
 from cellgaps.io.kinds import Kind, check_replaceable
 from cellgaps.io.stores import write_anndata
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MARK = "cellgaps"
 

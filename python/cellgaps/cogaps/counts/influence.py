@@ -15,21 +15,23 @@ _FAINT_MEAN, _FAINT_PENALTY = 0.05, 0.2
 """Genes with a lower mean look variable by chance, so they must vary more to be chosen."""
 
 
-def gene_influence(counts: Matrix, batches: Batches, *, picks: bool) -> Floats:
+def gene_influence(counts: Matrix, batches: Batches, *, picks: bool, keeps_unseen: bool = False) -> Floats:
     """The power to which each gene's likelihood is raised. With `picks`, it is zero for all but the variable genes.
 
-    It is about the inverse of the gene's dispersion, so that one burst of a gene counts as about one observation.
+    It is about the inverse of the gene's dispersion, so that one burst of a gene counts as about one observation. A gene
+    without counts has none, unless `keeps_unseen`: among fixed patterns, its absence is evidence too.
     """
     n_cells, squares = counts.shape[0], with_values(counts, np.square(counts.data))
     mean, fano = _moments(counts, squares, batches)
-    n_seen = np.bincount(counts.indices, minlength=counts.shape[1])
+    n_seen = np.ones(n_cells, np.float32) @ with_values(counts, np.ones(counts.nnz, np.float32))
     is_seen = n_seen >= min(_MIN_CELLS, max(n_cells // 20, 1), n_seen.max())
     usual = _usual_fano(mean, fano, is_seen)
 
-    sums, sums_of_squares = (np.ones(n_cells) @ values + 1e-9 for values in (counts, squares))
+    sums, sums_of_squares = (batches.sums(values).sum(axis=0) + 1e-9 for values in (counts, squares))
     burst = np.maximum(sums_of_squares / sums, 1 + sums / n_cells)
     noise = usual.clip(1, burst)
     influence = (burst / noise) ** -_EXCESS_POWER / noise
+    influence[n_seen == 0] *= keeps_unseen
     if picks:
         excess = np.log(fano / usual) + _FAINT_PENALTY * np.log(mean / (mean + _FAINT_MEAN))
         ranked = np.argsort(-np.where(is_seen, excess, -np.inf), kind="stable")

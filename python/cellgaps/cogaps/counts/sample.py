@@ -57,7 +57,7 @@ def _surprise(shards: Shards, batches: Batches, pilot: np.ndarray, execution: Ex
     found = chain.fit(job)
     profiles, _ = learn_profiles(counts, found["cells"], found["maps"], sampled, job)
     # Every gene counts here, since those of a type that the pilot missed did not look variable.
-    influence = gene_influence(counts, sampled, picks=False) * profiles.gene_mean.any(axis=1)
+    influence = gene_influence(counts, sampled, picks=False)
     (deviances, sizes), _ = shards.reduce(
         partial(_misfit, profiles, influence), "looking for rare cells", batches.codes
     )

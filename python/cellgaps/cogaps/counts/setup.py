@@ -72,9 +72,9 @@ def count_problem(
 
     if (genes := fixed.get("fixed_genes")) is None:
         sampled = sampled.measured(counts).in_effect()
-        influence = gene_influence(counts, sampled, picks=picks) * (counts.getnnz(axis=0) > 0)
+        influence = gene_influence(counts, sampled, picks=picks)
     elif earlier is None:
-        influence = gene_influence(counts, sampled, picks=False) * genes.any(axis=1)
+        influence = gene_influence(counts, sampled, picks=False, keeps_unseen=True) * genes.any(axis=1)
     else:
         influence = np.asarray(earlier[0].gene_influence)[earlier[1]]
     if not influence.any():

@@ -72,6 +72,7 @@ struct State {
     maps: Vec<Vec<f32>>,
     /// What was lost with the last pattern to be dropped.
     runner_up: Option<f32>,
+    margins: Vec<f32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +121,7 @@ impl Chain {
             is_settled: stage == Stage::Finished,
             maps: Vec::new(),
             runner_up: None,
+            margins: Vec::new(),
         };
         Ok(Self { data, options, state })
     }
@@ -151,16 +153,15 @@ impl Chain {
                 break;
             }
         }
+        if self.is_finished() {
+            self.data.clear(); // Fitting every gene comes next, and needs the room.
+        }
         Ok(())
     }
 
     pub fn found(&self) -> Result<Found> {
         Error::unless(self.is_finished(), "the chain has not finished")?;
-        let State { factors, trace, is_settled, maps, runner_up, .. } = self.state.clone();
-        let margins = runner_up.map_or_else(Vec::new, |runner_up| {
-            let losses = Losses::new(&factors, &Residuals::gene_variances(&self.data, &factors)).losses;
-            losses.iter().map(|loss| loss / runner_up.max(f32::MIN_POSITIVE)).collect()
-        });
+        let State { factors, trace, is_settled, maps, margins, .. } = self.state.clone();
         Ok(Found { cells: factors.cells.to_dense(), maps, margins, trace, is_settled })
     }
 
@@ -210,6 +211,10 @@ impl Chain {
             }
             Stage::Finished => Stage::Finished,
         };
+        if let (Stage::Finished, Some(runner_up)) = (state.stage, state.runner_up) {
+            let losses = Losses::new(&state.factors, &Residuals::gene_variances(&self.data, &state.factors)).losses;
+            state.margins = losses.iter().map(|loss| loss / runner_up.max(f32::MIN_POSITIVE)).collect();
+        }
         Ok(())
     }
 

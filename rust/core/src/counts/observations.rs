@@ -24,11 +24,19 @@ impl Observations {
         let mut places = vec![0; influence.len()];
         genes.iter().zip(0..).for_each(|(&gene, place)| places[gene] = place);
         let mut by_cell = CsrBuffer::new(genes.len());
+        let n_kept = (0..counts.n_rows()).map(|cell| scaled(counts.row(cell), influence).count()).sum();
+        by_cell.columns.reserve_exact(n_kept);
+        by_cell.values.reserve_exact(n_kept);
         for cell in 0..counts.n_rows() {
             by_cell.push_row(scaled(counts.row(cell), influence).map(|(gene, value)| (places[gene as usize], value)));
         }
         let depths = (0..counts.n_rows()).map(|cell| by_cell.trusted().row(cell).1.iter().sum::<f32>() + 1e-3);
         Ok(Self { by_gene: by_cell.trusted().transposed(), depths: depths.collect(), by_cell, genes, batches })
+    }
+
+    /// Frees the counts.
+    pub fn clear(&mut self) {
+        (self.by_cell, self.by_gene) = (CsrBuffer::new(0), CsrBuffer::new(0));
     }
 
     pub fn by_cell(&self) -> Csr<'_> {

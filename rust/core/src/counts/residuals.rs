@@ -19,7 +19,8 @@ pub struct Residuals<'a> {
     layout: Csr<'a>,
     own: Panel,
     other: Panel,
-    stored: Vec<Vec<f32>>,
+    /// Only the upper half of each value is kept, as residuals merely guide proposals.
+    stored: Vec<Vec<u16>>,
     /// The mean square of each row.
     pub variances: Vec<f32>,
 }
@@ -46,7 +47,8 @@ impl<'a> Residuals<'a> {
                 squares += f64::from(residual * residual - *value * *value);
                 *value += residual;
             }
-            (values, (squares as f32 / other.n_rows() as f32).max(1e-12))
+            let halves: Vec<u16> = values.iter().map(|value| ((value.to_bits() + 0x8000) >> 16) as u16).collect();
+            (halves, (squares as f32 / other.n_rows() as f32).max(1e-12))
         };
         let (stored, variances) = (0..layout.n_rows()).into_par_iter().map(of_row).unzip();
         Self { layout, own, other, stored, variances }
@@ -60,9 +62,14 @@ impl<'a> Residuals<'a> {
     pub fn times(&self, right: &Panel) -> Panel {
         let mut product = Panel::zeros(self.own.n_rows(), right.width());
         add_multiple(product.padded_mut(), -1.0, self.own.times(&self.other.cross(right, |_| 1.0)).padded());
-        product.par_rows_mut().zip(&self.stored).enumerate().with_min_len(16).for_each(|(row, (out, values))| {
-            right.add_sums(Listed { rows: self.layout.row(row).0, g: values, p: values }, &mut Sums::Vector(out));
-        });
+        product.par_rows_mut().zip(&self.stored).enumerate().with_min_len(16).for_each_init(
+            Vec::new,
+            |values, (row, (out, halves))| {
+                values.clear();
+                values.extend(halves.iter().map(|&half| f32::from_bits(u32::from(half) << 16)));
+                right.add_sums(Listed { rows: self.layout.row(row).0, g: values, p: values }, &mut Sums::Vector(out));
+            },
+        );
         product
     }
 }
