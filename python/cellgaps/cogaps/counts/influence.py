@@ -18,8 +18,8 @@ _FAINT_MEAN, _FAINT_PENALTY = 0.05, 0.2
 def gene_influence(counts: Matrix, batches: Batches, *, picks: bool, keeps_unseen: bool = False) -> Floats:
     """The power to which each gene's likelihood is raised. With `picks`, it is zero for all but the variable genes.
 
-    It is about the inverse of the gene's dispersion, so that one burst of a gene counts as about one observation. A gene
-    without counts has none, unless `keeps_unseen`: among fixed patterns, its absence is evidence too.
+    It is about the inverse of the gene's dispersion, so that one burst of a gene counts as about one observation.
+    A gene without counts has none, unless `keeps_unseen`: among fixed patterns, its absence is evidence too.
     """
     n_cells, squares = counts.shape[0], with_values(counts, np.square(counts.data))
     mean, fano = _moments(counts, squares, batches)

@@ -92,7 +92,8 @@ class NormalProblem(Problem):
 
     def bytes_to_run(self, settings: Settings) -> int:
         for_weights = sum(self.matrix.shape) * settings.n_patterns * (82 + 4 * settings.n_snapshots)
-        return self.matrix.nnz * (16 if self.weights is None else 24) + for_weights
+        for_queue = 6 * (isinstance(settings, NormalSettings) and settings.sampler == "queue")
+        return self.matrix.nnz * ((16 if self.weights is None else 24) + for_queue) + for_weights
 
     def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
         matrix, weights, stretch = self.matrix, self.weights, self._stretch

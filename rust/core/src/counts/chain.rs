@@ -34,6 +34,8 @@ const STEPS_AFTER_BIRTHS: usize = 25;
 const STEPS_AFTER_DROP: usize = 4;
 /// The last few drops are close calls, so the fit catches up before each.
 const STEPS_AFTER_CLOSE_DROP: usize = 10;
+/// The search takes a second look unless every pattern is ahead of the last one dropped by this factor.
+const CLOSE_MARGIN: f32 = 1.5;
 const STEPS_OF_REFIT: usize = 20;
 /// A fit has settled once a stage moves no pattern's cell weights by this share of their norm.
 const TOLERANCE: f32 = 0.03;
@@ -55,6 +57,7 @@ pub struct Options {
 enum Stage {
     Start,
     Search { round: usize },
+    SecondLook,
     Settle,
     Refit,
     Finished,
@@ -130,6 +133,7 @@ impl Chain {
         match self.state.stage {
             Stage::Start => 0,
             Stage::Search { round } => 5 + 10 * round.min(4) as u64,
+            Stage::SecondLook => 50,
             Stage::Settle => 55 + self.state.trace.len().min(15) as u64,
             Stage::Refit => 70 + (30 * self.state.maps.len() / self.options.n_refits) as u64,
             Stage::Finished => Self::UNITS,
@@ -202,7 +206,11 @@ impl Chain {
                 let is_last = round + 1 >= MIN_ROUNDS + self.options.n_patterns / PATTERNS_PER_ROUND;
                 let kept = self.options.n_patterns + if is_last { 0 } else { SPARE_BETWEEN_ROUNDS };
                 state.runner_up = self.exchange(&ascent, &mut state.factors, kept, stream)?;
-                if is_last { Stage::Settle } else { Stage::Search { round: round + 1 } }
+                if is_last { Stage::SecondLook } else { Stage::Search { round: round + 1 } }
+            }
+            Stage::SecondLook => {
+                self.look_again(&ascent, state, stream)?;
+                Stage::Settle
             }
             Stage::Settle => self.settle(&ascent, state)?,
             Stage::Refit => {
@@ -235,6 +243,23 @@ impl Chain {
             ascent.run(factors, if is_close { STEPS_AFTER_CLOSE_DROP } else { STEPS_AFTER_DROP }, is_close)?;
         }
         Ok(lost)
+    }
+
+    /// A pattern that barely won may be two programmes in one. It is dropped, so that they can be proposed apart.
+    fn look_again(&self, ascent: &Ascent, state: &mut State, stream: &mut Stream) -> Result<()> {
+        let (k, factors) = (self.options.n_patterns, &mut state.factors);
+        let losses = Losses::new(factors, &Residuals::gene_variances(&self.data, factors));
+        let is_close = |runner_up: f32| losses.losses.iter().any(|&loss| loss < CLOSE_MARGIN * runner_up);
+        if k > 1 && state.runner_up.is_some_and(is_close) {
+            let before = factors.clone();
+            losses.drop_least(factors);
+            ascent.run(factors, STEPS_AFTER_BIRTHS, true)?;
+            match self.exchange(ascent, factors, k, stream)? {
+                None => *factors = before,
+                lost => state.runner_up = lost,
+            }
+        }
+        Ok(())
     }
 
     fn settle(&self, ascent: &Ascent, state: &mut State) -> Result<Stage> {
