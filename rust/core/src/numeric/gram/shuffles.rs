@@ -9,12 +9,16 @@ pub trait Shuffle: Simd {
     /// With lanes in runs of `RUN`, swaps the odd runs of `a` with the even runs of `b`.
     #[inline(always)]
     fn cross<const RUN: usize>(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
-        let lanes: [u32; LINE] = std::array::from_fn(|lane| (lane & RUN) as u32);
-        let is_odd =
-            self.greater_than_u32s(pod_read_unaligned(cast_slice(&lanes[..Self::F32_LANES])), self.splat_u32s(0));
-        let (rising, falling) = (self.rotate_right_f32s(b, RUN), self.rotate_left_f32s(a, RUN));
-        [self.select_f32s(is_odd, rising, a), self.select_f32s(is_odd, b, falling)]
+        cross_by_rotating::<Self, RUN>(self, a, b)
     }
+}
+
+#[inline(always)]
+fn cross_by_rotating<S: Simd, const RUN: usize>(simd: S, a: S::f32s, b: S::f32s) -> [S::f32s; 2] {
+    let bits: [u32; LINE] = std::array::from_fn(|lane| (lane & RUN) as u32);
+    let is_odd = simd.greater_than_u32s(pod_read_unaligned(cast_slice(&bits[..S::F32_LANES])), simd.splat_u32s(0));
+    let (rising, falling) = (simd.rotate_right_f32s(b, RUN), simd.rotate_left_f32s(a, RUN));
+    [simd.select_f32s(is_odd, rising, a), simd.select_f32s(is_odd, b, falling)]
 }
 
 impl Shuffle for pulp::Scalar {}
@@ -22,7 +26,7 @@ impl Shuffle for pulp::Scalar {}
 #[cfg(target_arch = "aarch64")]
 impl Shuffle for pulp::aarch64::Neon {}
 
-// On these processors, fixed shuffles cost half as much as rotating and selecting.
+// On these processors, fixed shuffles are cheaper than rotating and selecting.
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86 {
     use pulp::cast;
@@ -104,5 +108,35 @@ fn fold<S: Shuffle, const HALF: usize>(simd: S, vectors: &mut [S::f32s]) {
             let [even, odd] = simd.cross::<HALF>(vectors[i], vectors[i + HALF]);
             vectors[i] = simd.add_f32s(even, odd);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::numeric::simd::with_every_simd;
+
+    fn check<S: Shuffle, const RUN: usize>(simd: S) {
+        if RUN < S::F32_LANES {
+            let numbers: Vec<f32> = (0..2 * S::F32_LANES).map(|lane| lane as f32).collect();
+            let [a, b] = pod_read_unaligned(cast_slice(&numbers));
+            let mut expected = numbers;
+            for lane in (0..S::F32_LANES).filter(|lane| lane & RUN == 0) {
+                expected.swap(lane + RUN, S::F32_LANES + lane);
+            }
+            for crossed in [simd.cross::<RUN>(a, b), cross_by_rotating::<S, RUN>(simd, a, b)] {
+                assert_eq!(cast_slice::<_, f32>(&crossed), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn both_ways_of_crossing_swap_the_same_runs() {
+        with_every_simd!(|simd| {
+            check::<_, 1>(simd);
+            check::<_, 2>(simd);
+            check::<_, 4>(simd);
+            check::<_, 8>(simd);
+        });
     }
 }

@@ -234,8 +234,7 @@ fn add_tile(tile: [f32; SIDE * SIDE], [row, column]: [usize; 2], height: usize, 
 
 #[inline(always)]
 fn add_side(out: &mut [f32], term: impl Fn(usize) -> f32) {
-    let out = &mut out[..SIDE];
-    for i in 0..SIDE {
-        out[i] += term(i);
+    for (i, sum) in out[..SIDE].iter_mut().enumerate() {
+        *sum += term(i);
     }
 }
