@@ -16,7 +16,7 @@ from benches.measure import in_fresh_process, measured
 
 def measure(path: Path, k: int, n_iterations: int, sampler: Any) -> str:
     warnings.simplefilter("ignore", cg.ConvergenceWarning)
-    cg.factorize(np.ones((2, 2)), 1, model="cogaps", n_iterations=20)  # imports
+    cg.factorize(np.eye(40) + 1, 2, model="cogaps", n_iterations=20)  # Fewer cells would skip some imports.
     matrix = cg.read(path).X
     budget_mb = (3 * 8 * matrix.nnz + 100 * k * sum(matrix.shape)) / 1e6
     with measured() as cost:

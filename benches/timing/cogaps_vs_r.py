@@ -40,7 +40,7 @@ def run_r(matrix: Any, k: int, n_iterations: int, mode: str, threads: int) -> Ru
 
 def run_ours(matrix: Any, k: int, n_iterations: int, sampler: Any, threads: int) -> Run:
     warnings.simplefilter("ignore", cg.ConvergenceWarning)
-    cg.factorize(np.ones((2, 2)), 1, model="cogaps", n_iterations=20)  # imports
+    cg.factorize(np.eye(40) + 1, 2, model="cogaps", n_iterations=20)  # Fewer cells would skip some imports.
     with measured() as cost:
         fit = cg.factorize(
             matrix,
