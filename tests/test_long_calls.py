@@ -34,7 +34,9 @@ def test_ctrl_c_ends_an_endless_run_and_saves_it(tmp_path, sampler):
 def test_a_panic_becomes_an_ordinary_exception():
     def chain(size, n_patterns):
         matrix = to_native(sp.csr_matrix(np.ones((size, size))))
-        return _native.Chain(_native.Job(1, print), matrix, None, [None, None], FitOptions().settings(n_patterns), 0)
+        return _native.Chain(
+            _native.Job(1, print), matrix, None, [None, None], FitOptions().settings(n_patterns, "cogaps"), 0
+        )
 
     # As many elements, in more rows: only a checkpoint's header would tell these apart.
     with pytest.raises(RuntimeError, match="internal error"):

@@ -63,7 +63,7 @@ def judged(values, **options):
 
 
 def fitted(values, **options):
-    return cg.factorize(values, 3, model="cogaps", n_iterations=300, seed=0, threads=1, **options)
+    return cg.factorize(values, 3, model="cogaps", n_iterations=600, seed=0, threads=1, **options)
 
 
 @forms

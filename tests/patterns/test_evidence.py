@@ -151,6 +151,6 @@ def test_a_few_samples_are_judged_by_the_posterior():
     random = np.random.default_rng(0)
     values = np.tile(random.uniform(5, 20, 200), (8, 1))
     values[4:, 10:20] *= 6
-    fit = cg.factorize(values * random.normal(1, 0.05, values.shape), 2, transform="none", seed=0)
+    fit = cg.factorize(values * random.normal(1, 0.05, values.shape), 2, transform="none", n_chains=4, seed=0)
     added = fit.pattern_names[np.argmin(fit.cell_mean[0])]
     assert set(map(int, fit.markers().filter(pattern=added)["gene"])) == set(range(10, 20))

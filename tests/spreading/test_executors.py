@@ -125,7 +125,7 @@ def test_progress_counts_every_sweep_once_and_moves_within_a_chain(counts, monke
     steps = []
     monkeypatch.setattr("cellgaps.progress.tqdm.update", lambda bar, count: steps.append((count, bar.total)))
     cg.factorize(counts, 3, n_chains=2, **QUICK | {"n_iterations": 20}, executor=Recording(), progress=True)
-    assert steps == [(1, 80)] * 80
+    assert [step for step in steps if step[1] != counts.n_obs] == [(1, 80)] * 80  # Passes over cells have own bars.
 
 
 def test_ctrl_c_stops_running_tasks_and_cancels_the_pending(counts, monkeypatch):

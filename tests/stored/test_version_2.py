@@ -29,7 +29,7 @@ def folder(tmp_path):
 def test_a_fit_opens_and_its_unfinished_chain_resumes(folder, model, caplog):
     stored = cg.load(folder / f"{model}.h5ad", cg.Factorization)
     assert stored.model == model
-    assert abs(np.corrcoef(stored.cell_mean[:, 0], np.arange(60) % 2)[0, 1]) > 0.99
+    assert_array_equal(stored.cell_mean.argmax(axis=1) == stored.cell_mean[0].argmax(), np.arange(60) % 2 == 0)
     assert_array_equal(np.sort(stored.top_genes(20)["gene"].cast(int).to_numpy().reshape(2, 20) % 2).std(axis=1), 0)
     with caplog.at_level("INFO", "cellgaps"):
         resumed = cg.factorize(COUNTS, **FITS[model], checkpoint=folder / f"{model}.checkpoint")

@@ -17,6 +17,8 @@ ScaleName: TypeAlias = ScaleWord | float
 Kind: TypeAlias = Literal["counts", "scaled", "log", "sqrt", "other"]
 
 LARGEST_LOGARITHM = 50
+_CELLS_AT_ONCE = 256
+"""Recovering counts takes many times the memory of the values, so it goes a few cells at a time."""
 LOG_ADVICE = "scale='ln', 'log2' or 'log10'"
 
 
@@ -64,8 +66,12 @@ class Scale:
         """The counts behind any block of cells, where `holds_counts`. No cell's counts depend on another cell."""
         if self.kind == "counts":
             return rows
-        linear = with_values(rows, self.to_linear(rows.data.astype(np.float64)))
-        return with_values(rows, to_counts(linear)[0].astype(np.float32))
+        counts = np.empty(rows.nnz, np.float32)
+        for start in range(0, rows.shape[0], _CELLS_AT_ONCE):
+            part = rows[start : start + _CELLS_AT_ONCE]
+            linear = with_values(part, self.to_linear(part.data.astype(np.float64)))
+            counts[rows.indptr[start] :][: part.nnz] = to_counts(linear)[0]
+        return with_values(rows, counts)
 
 
 def check_scale(scale: Any) -> ScaleName:

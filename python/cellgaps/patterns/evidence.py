@@ -70,7 +70,8 @@ def from_data(fit: Posterior, expression: Expression, genes: np.ndarray, executi
         effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
         effects[genes] = fit.batch_effects
         per_cell.append(fit.batch_codes)
-    shards = execution.shards(rows, here=rows.is_in_memory)
+    # The sums are in double precision, so smaller blocks keep their copies slight beside the data.
+    shards = execution.shards(replace(rows, block_cells=max(rows.block_cells // 32, 256)), here=rows.is_in_memory)
 
     def add_up(sums_of: Callable[..., Arrays]) -> Arrays:
         in_block = partial(_in_block, sums_of, fit.gene_mean.sum(axis=0, dtype=np.float64), effects)
@@ -143,7 +144,7 @@ def _gene_sums(
     """A cell's influence is the square of its coefficient in the estimate of a gene's excess."""
     to_levels = np.einsum("cj,jk->ck", shares * weights, inverse)
     influence = np.square(to_levels - MIN_FOLD * np.einsum("cj,jk->ck", to_levels, to_others))
-    multipliers, depths = np.hstack([to_levels, influence, weights / total]), np.square(weights)
+    multipliers, depths = np.hstack([to_levels, influence, _ratio(weights, np.array(total))]), np.square(weights)
     squared = with_values(block, np.square(block.data, dtype=np.float64))
     squares = squared.T @ _ratio(multipliers[:, len(inverse) :], np.square(depths))
     return block.T @ _ratio(multipliers, depths), squares, influence.sum(axis=0), np.square(influence).sum(axis=0)
