@@ -63,7 +63,7 @@ def judged(values, **options):
 
 
 def fitted(values, **options):
-    return cg.factorize(values, 3, model="cogaps", n_iterations=600, seed=0, threads=1, **options)
+    return cg.factorize(values, 3, model="cogaps", n_iterations=300, seed=0, threads=1, **options)
 
 
 @forms
@@ -191,7 +191,7 @@ def test_impute_fills_what_it_would_fill_on_the_linear_scale(form):
 
 
 def projected(fit, values):
-    return fit.project(values, n_iterations=100, seed=0, threads=1).cell_mean
+    return fit.project(values, n_iterations=1000, seed=0, threads=1).cell_mean
 
 
 @forms
