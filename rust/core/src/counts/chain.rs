@@ -258,6 +258,8 @@ impl Chain {
                 None => *factors = before,
                 lost => state.runner_up = lost,
             }
+            // A close call depends on which patterns happened to be proposed, so it gets one more round.
+            state.runner_up = self.exchange(ascent, factors, k, stream)?.or(state.runner_up);
         }
         Ok(())
     }

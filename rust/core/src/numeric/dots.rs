@@ -183,7 +183,8 @@ mod tests {
                 assert_eq!(found.len(), count);
                 let product = |row: u32| dot(panel.row(row as usize), panel.row(9));
                 for (&row, found) in rows.iter().zip(found) {
-                    assert!((f64::from(found) - product(row)).abs() < 1e-5);
+                    // Each term of a sum in single precision can add one rounding.
+                    assert!((f64::from(found) / product(row) - 1.0).abs() <= width as f64 * f64::from(f32::EPSILON));
                 }
                 let mut sum = Panel::from_fn(1, width, |_, _| 7.0);
                 panel.ratio_sum_by(simd, (&rows, &values), panel.row(9), sum.padded_mut());
