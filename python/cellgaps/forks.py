@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 from functools import cache
 
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 _LOADED_IN = os.getpid()
 _PATIENCE_SECONDS = 2.0
@@ -39,3 +41,15 @@ def _polars_answers(_process: int) -> bool:
     trial.start()
     trial.join(_PATIENCE_SECONDS)
     return not trial.is_alive()
+
+
+def _keep_openmp_to_one_thread() -> None:
+    """scikit-learn's loops then run on the calling thread, and do not wait for the parent's pool."""
+    if "sklearn" in sys.modules:
+        threadpool_limits(1, "openmp")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_openmp_to_one_thread)
+    if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) == "fork":
+        _keep_openmp_to_one_thread()
