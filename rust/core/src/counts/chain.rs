@@ -46,7 +46,8 @@ pub struct Options {
     pub n_patterns: usize,
     /// The most steps that settling may take. With none, the chain has nothing to do, and is finished from the start.
     pub max_steps: u64,
-    /// How many times to refit resampled cells.
+    /// How many times to refit resampled cells. With none the fit is a quick one, as for comparing numbers of patterns,
+    /// and also takes no second look at a close call.
     pub n_refits: usize,
     /// Hold the gene weights at these values (genes x patterns), and learn only the cells' and the batches' effects.
     pub fixed_genes: Option<Vec<f32>>,
@@ -206,7 +207,11 @@ impl Chain {
                 let is_last = round + 1 >= MIN_ROUNDS + self.options.n_patterns / PATTERNS_PER_ROUND;
                 let kept = self.options.n_patterns + if is_last { 0 } else { SPARE_BETWEEN_ROUNDS };
                 state.runner_up = self.exchange(&ascent, &mut state.factors, kept, stream)?;
-                if is_last { Stage::SecondLook } else { Stage::Search { round: round + 1 } }
+                match (is_last, self.options.n_refits) {
+                    (false, _) => Stage::Search { round: round + 1 },
+                    (true, 0) => Stage::Settle,
+                    (true, _) => Stage::SecondLook,
+                }
             }
             Stage::SecondLook => {
                 self.look_again(&ascent, state, stream)?;
