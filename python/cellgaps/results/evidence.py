@@ -7,6 +7,7 @@ import numpy as np
 
 from cellgaps.patterns.evidence import MarkerEvidence
 from cellgaps.patterns.fit import Fit
+from cellgaps.results.count_terms import widened
 
 _BY_PATTERN = ("score", "log2_fold", "z")
 
@@ -14,17 +15,12 @@ _BY_PATTERN = ("score", "log2_fold", "z")
 def add_evidence(fit: Fit, data: anndata.AnnData, key: str, rows: np.ndarray) -> None:
     """The fit's genes are at these `rows` of var, and the others get NaN. An earlier fit's evidence is removed."""
     pop_evidence(data, key)
-
-    def widened(values: np.ndarray) -> np.ndarray:
-        whole = np.full((data.n_vars, *values.shape[1:]), np.nan, np.float32)
-        whole[rows] = values
-        return whole
-
     if fit.cell_totals is not None:
         data.obs[f"{key}_total"] = fit.cell_totals.copy()
     if evidence := fit.marker_evidence:
-        data.var[f"{key}_expression"] = widened(evidence.expression)
-        data.varm.update({f"{key}_marker_{name}": widened(getattr(evidence, name)) for name in _BY_PATTERN})
+        data.var[f"{key}_expression"] = widened(evidence.expression, data, rows)
+        for name in _BY_PATTERN:
+            data.varm[f"{key}_marker_{name}"] = widened(getattr(evidence, name), data, rows)
 
 
 def pop_evidence(data: anndata.AnnData, key: str) -> dict[str, Any]:
