@@ -44,3 +44,10 @@ def test_every_call_works_from_disk(request, on_dask, stored, counts):
     assert_same(fit.project(path, seed=0, **running), fit.project(counts, seed=0))
     swept = cg.choose_n_patterns(path, [2, 3], seed=0, **running)
     assert swept.table.equals(cg.choose_n_patterns(counts, [2, 3], seed=0).table)
+
+
+def test_shares_and_order_are_those_of_all_the_cells_and_not_of_the_sample():
+    data = cg.simulate(1000, 200, groups=[0.6, 0.37, 0.03], seed=0)
+    fit = cg.factorize(data, 3, seed=0)
+    np.testing.assert_allclose(fit.patterns["share"], fit.cell_mean.mean(axis=0), rtol=1e-3)
+    assert fit.patterns["share"].is_sorted(descending=True)

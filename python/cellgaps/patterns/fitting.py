@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from cellgaps.cogaps.chains import Chain, Runner, require_room_for_results
-from cellgaps.cogaps.diagnostics.modes import best_of, heaviest_first
+from cellgaps.cogaps.diagnostics.modes import best_of, order_by_weight, reordered
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
@@ -89,5 +89,9 @@ def _sample(
         fits = [fit_in_parts(chain, split.side, split.n_subsets, runner)[0] for chain in chains]
     else:
         [fits] = runner.run(chains, "factorize", n_chains * settings.n_units, n_chains, list)
-    fits = list(map(heaviest_first, fits)) if problem.is_free else fits
-    return problem.completed(best := best_of(fits)), diagnose(best, fits, problem), None
+    kept = fits.index(best_of(fits))
+    whole = problem.completed(fits[kept])
+    if problem.is_free:  # All the cells decide the order, since the sample of an atlas favours the unusual ones.
+        order = order_by_weight(whole)
+        whole, fits[kept] = reordered(whole, order), reordered(fits[kept], order)
+    return whole, diagnose(fits[kept], fits, problem, whole), None

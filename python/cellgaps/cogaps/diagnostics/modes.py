@@ -17,8 +17,15 @@ def total_weights(posterior: Posterior) -> np.ndarray:
     return np.asarray(genes * cells)
 
 
+def order_by_weight(posterior: Posterior) -> np.ndarray:
+    return np.argsort(-total_weights(posterior), kind="stable")
+
+
 def heaviest_first(posterior: Posterior) -> Posterior:
-    order = np.argsort(-total_weights(posterior), kind="stable")
+    return reordered(posterior, order_by_weight(posterior))
+
+
+def reordered(posterior: Posterior, order: np.ndarray) -> Posterior:
     matrices = {name: getattr(posterior, name).take(order, 1) for names in MATRICES.values() for name in names}
     if posterior.margins is not None and posterior.refit_maps is not None:
         matrices |= {"margins": posterior.margins[order], "refit_maps": posterior.refit_maps[:, order][:, :, order]}

@@ -104,8 +104,10 @@ class Diagnostics:
         return [f"{grade}: {reason}.{ending}" for grade, reason in grades(self.patterns, self.chains)]
 
 
-def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> Diagnostics:
-    """`kept` is one of `chains`, which all ran on `problem`."""
+def diagnose(
+    kept: Posterior, chains: Sequence[Posterior], problem: Problem, whole: Posterior | None = None
+) -> Diagnostics:
+    """`kept` is one of `chains`, which all ran on `problem`. If that is a sample, `whole` is `kept` for all cells."""
     position = next(index for index, chain in enumerate(chains) if chain is kept)
     faults = [unsettled(chain, problem) for chain in chains]
     is_sampled = kept.settled is None
@@ -126,7 +128,7 @@ def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem) -> 
         },
         nan_to_null=True,  # not fill_nan: a Polars query hangs in a forked child
     )
-    others, totals = np.delete(alike, position, axis=0), total_weights(kept)
+    others, totals = np.delete(alike, position, axis=0), total_weights(whole or kept)
     by_pattern = pl.DataFrame(
         {
             "share": totals / (totals.sum() or 1),

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.chains import Chain, Runner
-from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, total_weights
+from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, order_by_weight, reordered
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, empty_patterns, unsettled
 from cellgaps.cogaps.posterior import MATRICES, Floats, Posterior
 from cellgaps.cogaps.problem import Problem
@@ -33,8 +33,8 @@ def fit_in_subsets(
     third, chains_3 = _pass_with(_mean(second, side), problem, settings, shared, split.n_subsets, 3, runner)
 
     joined = _joined(second, third, side)
-    order = np.argsort(-total_weights(joined), kind="stable")
-    posterior = replace(heaviest_first(joined), seed=runner.seed)
+    order = order_by_weight(joined)
+    posterior = replace(reordered(joined, order), seed=runner.seed)
     clusters, to_mean = np.full(len(is_empty), -1), np.full(len(is_empty), np.nan)
     clusters[~is_empty] = np.append(np.argsort(order), np.arange(k, len(is_empty)))[found.clusters]
     to_mean[~is_empty] = found.correlations
