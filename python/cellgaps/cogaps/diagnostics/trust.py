@@ -1,5 +1,6 @@
 """How far each pattern can be trusted, in words. The arguments are the tables of `Diagnostics`."""
 
+import math
 from typing import Any
 
 import polars as pl
@@ -67,7 +68,7 @@ def _grade(row: dict[str, Any], n_runs: int, runs: str) -> tuple[str, str]:
         return "Uncertain", "another pattern shares most of its markers, so the two may be one programme"
     if (margin := row.get("margin")) is None:
         return "Untested", "one chain was run"
-    times = "over 10" if margin > 10 else f"{margin:.1f}"
+    times = "over 10" if margin > 10 else f"{math.floor(10 * margin) / 10}"  # Rounding up could reach `MIN_MARGIN`.
     return (
         "Likely" if margin >= MIN_MARGIN else "Uncertain",
         f"it explains {times} times as much as the best one left out",
