@@ -71,10 +71,12 @@ def report(
     table = pd.DataFrame() if groups is None else covariate_table(groups, fit.annotations.obs, "groups")
     groupings = [values for _, values in table.items()]
     expression, first = None if data is None else as_expression(data, layer=layer), next(iter(groupings), None)
-    summary, enriched = _summary(fit, groupings, gene_sets), None
+    is_named = _labels(fit) == fit.pattern_names
     fit = replace(fit, pattern_names=_labels(fit))
-    if gene_sets is not None:
-        enriched = enrich(fit, gene_sets, method or "specific")
+    # Names rest on the calibrated test, whichever method is shown.
+    calibrated = None if gene_sets is None else enrich(fit, gene_sets)
+    enriched = calibrated if gene_sets is None or method in (None, "specific") else enrich(fit, gene_sets, method)
+    summary = _summary(fit, groupings, None if is_named else list(names_from(fit, calibrated).values()))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         sections = {
@@ -114,13 +116,12 @@ def _opening(fit: Fit) -> list[str]:
     ]
 
 
-def _summary(fit: Fit, groupings: "list[pd.Series[Any]]", gene_sets: GeneSets | None) -> list[str]:
+def _summary(fit: Fit, groupings: "list[pd.Series[Any]]", suggested: list[str] | None) -> list[str]:
+    """Names are `suggested` only for patterns that the user has not named."""
     symbols, shares, known = gene_symbols(fit.annotations.var), pattern_shares(fit), ~fit.empty_cells
-    suggested = names_from(fit, None if gene_sets is None else enrich(fit, gene_sets))
-    is_named = _labels(fit) == fit.pattern_names
     columns: dict[str, Any] = {
         "#": range(1, fit.n_patterns + 1),
-        "name" if is_named else "suggested name": fit.pattern_names if is_named else list(suggested.values()),
+        "suggested name" if suggested else "name": suggested or fit.pattern_names,
         "top genes": [", ".join(symbols[rows[:_N_GENES]]) for rows in Ranking(fit).orders],
         "cells using it": [f"{part:.1%}" for part in (shares[known] >= IN_USE).sum(axis=0) / max(known.sum(), 1)],
     }
