@@ -8,6 +8,7 @@ from cellgaps.cogaps.settings import Axis, FitOptions, Model, PerSide, Sampler, 
 from cellgaps.cogaps.subsets.split import Sets
 from cellgaps.cogaps.transform import Transform
 from cellgaps.data.scale import ScaleName
+from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues, GeneSelection
@@ -69,7 +70,9 @@ def factorize(
         scale: What the values are, as in `impute`. By default it is told from the values and the file.
         key_added: Also write into the AnnData: `obsm[key]` and `varm[key]` (means), `key + "_sd"` in both,
             `varm[key + "_top_share"]` and `uns[key]`. The means are also columns of obs and var, such as
-            `key + "_pattern_1"`, which scanpy can plot. Genes outside `mask_var` get NaN.
+            `key + "_pattern_1"`, which scanpy can plot. Genes outside `mask_var` get NaN. The fit's other terms
+            replace the obs columns `key + "_total"`, `"_size"` and `"_batch_code"`, and the var columns
+            `key + "_expression"`, `"_influence"` and `"_dispersion"`.
 
     Another result's `.transform` may be given as `transform`, to repeat it. Patterns come heaviest first, unless a
     factor is fixed. A run that has not converged, or that has an empty pattern, gives a `ConvergenceWarning`;
@@ -81,6 +84,8 @@ def factorize(
     ((200, 3), (300, 3))
     """
     options, running = FitOptions.of(locals()), RunOptions.among(locals())
+    if n_patterns is None and fixed_genes is None and fixed_cells is None:
+        raise InputError('say how many programmes to find: give n_patterns (-k) a number, or "auto"')
     sweep = options.sweep(n_patterns, candidates=candidates, n_iterations=sweep_iterations)
     with Execution(**running) as execution:
         receiver = receiver_of_key(data, key_added, layer)
