@@ -231,3 +231,42 @@ def test_odd_shapes_give_finite_weights(shape, k, level):
         fit = fit_of(values, k, model="counts", batch_key=np.arange(shape[0]) % 2)
         for weights in fit.gene_mean, fit.gene_sd, fit.cell_mean, fit.cell_sd, fit.reconstruct():
             assert (np.isfinite(weights) & (weights >= 0)).all()
+
+
+def normalised(counts):
+    logged = counts.copy()
+    logged.X = sp.csr_matrix(counts.X.multiply(1e4 / counts.X.sum(axis=1))).log1p()
+    return logged
+
+
+@pytest.mark.parametrize("change", ["values", "mask"])
+def test_a_checkpoint_is_refused_for_other_data_with_the_same_zeros(change, tmp_path):
+    counts = draw(mixtures(60, 2), n_genes=80, depth=200).data
+    first = cg.factorize(normalised(counts), 2, seed=0, checkpoint=tmp_path / "run")
+    assert cg.factorize(normalised(counts), 2, checkpoint=tmp_path / "run").misfit == first.misfit
+    if change == "values":
+        counts.X.data[:] = counts.X.data[::-1].copy()
+    mask = counts.var_names if change == "mask" else None
+    with pytest.raises(cg.InputError, match="other data"):
+        cg.factorize(normalised(counts), 2, mask_var=mask, checkpoint=tmp_path / "run")
+
+
+def test_residuals_take_the_scale_that_the_fit_was_told():
+    counts = draw(mixtures(60, 2), n_genes=80, depth=200).data
+    told = cg.factorize(normalised(counts), 2, scale="counts", seed=0)
+    expected = (normalised(counts).X.toarray() - told.reconstruct()) / np.sqrt(
+        told.reconstruct() * told.gene_dispersion
+    )
+    seen = told.reconstruct() > 0
+    assert_allclose(told.residuals(normalised(counts))[seen], expected[seen], atol=1e-3)
+    judged = cg.factorize(normalised(counts), 2, seed=0)
+    assert_allclose(judged.residuals(counts), judged.residuals(normalised(counts)), atol=1e-3)
+
+
+def test_weights_in_rs_folder_are_not_taken_for_the_published_models(tmp_path):
+    counts = draw(mixtures(60, 2), n_genes=80, depth=200).data
+    fit = cg.factorize(counts, 2, seed=0)
+    cg.write(fit, tmp_path / "for_r")
+    assert_allclose(cg.factorize(counts, fixed_genes=tmp_path / "for_r", seed=0).cell_mean, fit.cell_mean, atol=0.05)
+    with pytest.raises(cg.InputError, match="project from the"):
+        cg.load(tmp_path / "for_r").project(counts)

@@ -90,3 +90,9 @@ def test_reconstruction_and_residuals(fit, counts):
         fit.reconstruct(["nobody"])
     with pytest.raises(cg.InputError, match="lacks 1 of the 150 cells"):
         fit.residuals(counts[1:])
+
+
+@pytest.mark.parametrize("option", ["mask_var", "model", "fixed_cells", "n_patterns", "earlier"])
+def test_options_that_the_fit_decides_are_refused(fit, counts, option):
+    with pytest.raises(cg.InputError, match=f"no option '{option}'"):
+        fit.project(counts, **{option: None})

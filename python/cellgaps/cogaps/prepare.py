@@ -48,7 +48,7 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
     transform = choose_transform(options.transform, expression, has_uncertainty=options.uncertainty is not None)
     log.info("factorizing %s with the published model", transform)
     matrix = transform.apply(expression.matrix)
-    origin = f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {transform!r}"
+    origin = "" if execution.asked.checkpoint is None else _origin(expression, chosen, transform)
     problem = NormalProblem(matrix if chosen.all() else matrix[:, chosen], origin=origin)
     del matrix
     if sigma := as_one_sigma(options.uncertainty):
@@ -56,6 +56,10 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
     elif options.uncertainty is not None:
         problem = problem.with_uncertainty(read_uncertainty(options.uncertainty, expression)[:, chosen])
     return Prepared(replace(problem, **held), transform, chosen, fixed)
+
+
+def _origin(expression: Expression, chosen: npt.NDArray[np.bool_], transform: Transform) -> str:
+    return f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {transform!r}"
 
 
 def _model(expression: Expression, options: ModelOptions, fixed: FixedFactor | None, execution: Execution) -> str:

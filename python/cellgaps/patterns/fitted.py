@@ -12,7 +12,7 @@ from cellgaps.cogaps.models import MODELS
 from cellgaps.cogaps.models.normal import as_one_sigma, read_uncertainty
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import Names, positions
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, cell_totals
 from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import GeneSelection, gene_mask
@@ -64,8 +64,13 @@ def residuals(
 
 def observed(fit: Fit, expression: Expression, rows: np.ndarray) -> Matrix:
     """The transformed data, for the fit's cells and for its genes at `rows`."""
-    values = count_rows(expression).whole() if fit.model == "counts" else fit.transform.apply(expression.matrix)
-    return _part(values, fit, expression, rows)
+    if fit.model != "counts":
+        return _part(fit.transform.apply(expression.matrix), fit, expression, rows)
+    # The very values that were fitted keep their scale, which the user may have had to state.
+    totals = cell_totals(_part(expression.matrix, fit, expression, np.arange(len(fit.gene_mean))))
+    are_fitted = fit.cell_totals is not None and np.allclose(totals, fit.cell_totals, rtol=_SAME_TOTAL)
+    counts = count_rows(expression, fit.transform.input_scale if are_fitted else None)
+    return _part(counts.whole(), fit, expression, rows)
 
 
 def gene_rows(fit: Fit, genes: "GeneSelection | None") -> np.ndarray:

@@ -1,7 +1,7 @@
 """Carries known patterns over to other cells, or to other genes, by sampling one factor while the other is held."""
 
 import logging
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import product
 from typing import Any
 
@@ -31,6 +31,7 @@ def project(
     fit: AnyFit, expression: Expression, gene_key: str | None, transform: Any, options: dict[str, Any]
 ) -> AnyFit:
     """See `Factorization.project`."""
+    _check_options(fit, options, "mask_var")
     rows = _rows_in_fit(fit, expression, gene_key)
     shared = rows >= 0
     rows = rows[shared]
@@ -48,6 +49,7 @@ def project(
 
 def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) -> AnyFit:
     """See `Factorization.project_genes`."""
+    _check_options(fit, options)
     cells = positions(expression.cell_names, len(expression.cell_names), fit.cell_names, "data", "cell")
     if not np.array_equal(cells, np.arange(len(expression.cell_names))):
         expression = replace(
@@ -61,11 +63,19 @@ def project_genes(fit: AnyFit, expression: Expression, options: dict[str, Any]) 
     return replace(_refit(fit, expression, options, fixed_cells=fit.cell_mean), cell_sd=fit.cell_sd)
 
 
+def _check_options(fit: Fit, options: dict[str, Any], *settled: str) -> None:
+    """The fit decides the model and the fixed factor, and any further options that are `settled`."""
+    declared = {each.name for kind in (FitOptions, RunOptions) for each in fields(kind) if each.metadata}
+    if others := options.keys() - (declared - {"model", "fixed_genes", "fixed_cells", *settled}):
+        raise InputError(f"a projection has no option {min(others)!r}")
+    if fit.transform.kind == "to_counts" and fit.model != "counts":
+        raise InputError("R's folder lacks parts of a count model, so project from the .h5ad file that `save` writes")
+
+
 def _refit(fit: AnyFit, expression: Expression, options: dict[str, Any], **held: Any) -> AnyFit:
     defaults: dict[str, Any] = {"usual_iterations": DEFAULT_ITERATIONS, "model": fit.model}
-    if (
-        isinstance(fit.settings, NormalSettings) and np.isfinite(fit.settings.alpha).all()
-    ):  # a result from R does not record its prior
+    # A result from R does not record its prior.
+    if isinstance(fit.settings, NormalSettings) and np.isfinite(fit.settings.alpha).all():
         defaults |= {"alpha": fit.settings.alpha, "max_mass": fit.settings.max_mass}
     running = RunOptions.among(options)
     asked = FitOptions(**defaults | {name: options[name] for name in options.keys() - running}, **held)

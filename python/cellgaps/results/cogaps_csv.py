@@ -51,6 +51,8 @@ def read_folder(folder: Path) -> Factorization:
     if len(set(map(len, history.values()))) > 1 or chi_square.size != 1:
         raise InputError("atomsA, atomsP and chisqHistory must be equally long, and meanChiSq must be one number")
     trace = pl.DataFrame(history).with_row_index("iteration", 1).with_columns(pl.exclude("chi_square").cast(pl.Int64))
+    # `write_folder` leaves the count model's history empty, and only that model's cell weights sum to 1.
+    is_of_counts = trace.is_empty() and np.allclose(np.median(factors["cell_mean"].sum(axis=1)), 1)
     return Factorization(
         **factors,
         top_share=np.full_like(factors["gene_mean"], np.nan),
@@ -64,7 +66,7 @@ def read_folder(folder: Path) -> Factorization:
         settings=NormalSettings(
             len(patterns), 0, "queue", alpha=(np.nan,) * 2, max_mass=(np.nan,) * 2, snapshots=(0, 0)
         ),
-        transform=Transform("none"),
+        transform=Transform("to_counts" if is_of_counts else "none"),
     )
 
 

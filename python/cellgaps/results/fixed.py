@@ -49,7 +49,8 @@ def _weights_and_model(source: Any, field: str, what: str) -> tuple[pd.DataFrame
     if not isinstance(source, Factorization):
         return None
     names = source.gene_names if field == "gene_mean" else source.cell_names
-    return pd.DataFrame(getattr(source, field), names, source.pattern_names), source.model
+    model = "counts" if source.transform.kind == "to_counts" else "cogaps"  # R's folder names no model.
+    return pd.DataFrame(getattr(source, field), names, source.pattern_names), model
 
 
 def _is_fit(path: Path) -> bool:

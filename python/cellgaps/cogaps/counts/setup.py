@@ -26,9 +26,12 @@ from cellgaps.running.execution import Execution
 log = logging.getLogger("cellgaps")
 
 
-def count_rows(expression: Expression) -> RowBlocks:
-    """The counts behind the values or, where there are none, the values on a linear scale."""
-    scale = expression.scale
+def count_rows(expression: Expression, scale: Scale | None = None) -> RowBlocks:
+    """The counts behind the values or, where there are none, the values on a linear scale.
+
+    A `scale` that is known already takes the place of the expression's own judgement.
+    """
+    scale = scale or expression.scale
     if scale.kind == "counts" or (scale.is_linear and not scale.holds_counts):
         return expression.rows
     return expression.rows.mapped(scale.counts if scale.holds_counts else partial(_linear, scale))
@@ -68,7 +71,7 @@ def count_problem(
     if (largest := counts.data.max()) > MAX_VALUE:
         raise InputError(f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}")
     counts, sampled = counts.astype(np.float32, copy=False), batches if cells is None else batches.of_cells(cells)
-    origin = str(zlib.crc32(np.ascontiguousarray(counts.data).data)) if expression.scale.is_linear else ""
+    origin = "" if execution.asked.checkpoint is None else _origin(expression, counts, picks, execution)
 
     if (genes := fixed.get("fixed_genes")) is None:
         sampled = sampled.measured(counts).in_effect()
@@ -86,6 +89,16 @@ def count_problem(
         found = "differ" if problem.batches.spreads.any() else "differ no more than by chance, so they get no effects"
         log.info("the %d batches %s", len(names), found)
     return replace(problem, all_codes=batches.codes, shards=None if cells is None else shards)
+
+
+def _origin(expression: Expression, counts: Matrix, picks: bool, execution: Execution) -> str:
+    """What tells this problem from others with the same zeros. Logarithms are identified as they were given."""
+    if expression.scale.is_linear:
+        values = str(zlib.crc32(np.ascontiguousarray(counts.data).data))
+    else:
+        rows = expression.rows
+        values = f"{execution.shards(rows, here=rows.is_in_memory).fingerprint()} {expression.scale}"
+    return values if picks else f"{values} masked"
 
 
 def _with_effects(
