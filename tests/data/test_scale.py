@@ -94,6 +94,47 @@ def test_counts_that_were_corrected_far_from_whole_numbers_are_counts(n_genes, d
     assert judged(counts * np.random.default_rng(0).uniform(0.5, 1, counts.shape)) == ("counts", None)
 
 
+def without_ambient(counts):
+    return np.maximum(counts - 0.1 * np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum(), 0)
+
+
+def with_shared_reads(counts):
+    rng = np.random.default_rng(4)
+    return counts - rng.binomial(counts.astype(int), 0.3) * rng.choice([1 / 2, 2 / 3, 0.2, -0.25], counts.shape)
+
+
+@pytest.mark.parametrize("correct", [corrected, without_ambient, with_shared_reads])
+@pytest.mark.parametrize("depth", [150, 1500])
+@pytest.mark.parametrize(
+    ("make", "kind", "base"),
+    [
+        (np.asarray, "counts", None),
+        (lambda x: np.log2(1 + x), "log", 2),
+        (np.log1p, "log", math.e),
+        (np.sqrt, "sqrt", None),
+    ],
+)
+def test_corrected_counts_that_were_never_normalised_are_found_on_any_scale(make, kind, base, depth, correct):
+    counts = correct(simulated(200, 700, depth, 5))
+    expression = as_expression(make(counts).round(4))
+    assert (expression.scale.kind, expression.scale.base) == (kind, base)
+    np.testing.assert_allclose(expression.counts.toarray(), counts, rtol=1e-3, atol=1e-3)
+
+
+def test_logarithms_of_corrected_counts_are_fitted_as_the_counts_are(tmp_path):
+    counts = corrected(COUNTS)
+    cg.factorize(np.log2(1 + counts), 3, seed=0, threads=1).save(tmp_path / "fit.h5ad")
+    fit = cg.load(tmp_path / "fit.h5ad")
+    assert fit.transform.input_scale.is_unscaled
+    np.testing.assert_allclose(fit.cell_mean, cg.factorize(counts, 3, seed=0, threads=1).cell_mean, atol=0.02)
+
+
+@pytest.mark.parametrize("step", [0.01, 0.1, 1 / 9])
+def test_rounded_logarithms_of_fpkm_do_not_pass_for_piles_of_counts(step):
+    logs = np.log2(1 + np.random.default_rng(0).lognormal(1, 2, (100, 3000)))
+    assert not as_expression(np.rint(logs / step) * step).scale.holds_counts
+
+
 @pytest.mark.parametrize("n_cells", [1, 2])
 def test_one_or_two_cells_are_judged_by_their_steps(n_cells):
     assert judged(FORMS["log2"][0](COUNTS)[:n_cells]) == ("log", 2)

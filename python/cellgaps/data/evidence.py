@@ -16,6 +16,7 @@ FEWEST_CELLS = 10
 """Differences among fewer cells say nothing about their scale."""
 _WHOLE = 0.05  # how far a recovered count may lie from a whole number
 _LARGEST_LOWEST_COUNT = 8
+_PILE_WIDTH, _EDGE_ROUNDING = 0.06, 0.006
 
 
 class Evidence:
@@ -69,6 +70,18 @@ class Evidence:
         """1 if the values around a whole number all lie on it, and about 0 if they are spread evenly or are few."""
         near = self.values[abs(self.values - whole) < 0.5]
         return float(np.cos(2 * np.pi * near).mean()) if len(near) > max(len(self.values) / 100, 10) else 0
+
+    def pile_under(self, edges: Values) -> float:
+        """How many more values lie at or just under these edges than just over them, or 0 if that may be chance."""
+        bounds = np.add.outer(edges + _EDGE_ROUNDING, _PILE_WIDTH * np.arange(-1, 3))
+        under, over, further = np.diff(np.searchsorted(self._ascending, bounds)).sum(axis=0)
+        # Rounding makes piles too, but then the next one is as high.
+        is_clear = under > 1.5 * max(over, further) + 4 * np.sqrt(under + 1) and not _is_whole(self.values * 10, 0.01)
+        return float(under - over) if is_clear else 0
+
+    @cached_property
+    def _ascending(self) -> Values:
+        return np.sort(self.values)
 
     @cached_property
     def grows_with_depth(self) -> bool:

@@ -74,7 +74,7 @@ class Expression:
 
     @cached_property
     def counts(self) -> "Matrix | None":
-        """The matrix if it holds counts, whole or not, or else any whole counts that plainly lie behind it."""
+        """The matrix if it holds counts, whole or not, or else any counts that plainly lie behind it."""
         if not self.scale.holds_counts:
             return None
         if self.scale.kind == "counts":

@@ -20,6 +20,7 @@ SAMPLED_CELLS = 200
 
 _BASES = {"ln": math.e, "log2": 2.0, "log10": 10.0}
 _LARGEST_USUAL_LOGARITHM = 20  # log2 of a million
+_NO_COUNT = np.array(1e8)  # no gene has as many reads in one cell
 _LINEAR, _ROOT, _COUNTS = Scale("scaled"), Scale("sqrt"), Scale("counts", holds_counts=True)
 _LOGS = [Scale("log", base) for base in _BASES.values()]
 _ANY = [_LINEAR, *_LOGS, _ROOT]
@@ -99,19 +100,28 @@ def _small_values(sample: Evidence, recorded: Scale | None, *, is_recorded_for_x
 
 
 def _plain(sample: Evidence, candidates: list[Scale]) -> Scale | None:
-    """The candidate under which a cell's values are multiples of one molecule, or all cells have one total."""
+    """The candidate under which a cell's values are multiples of one molecule or nearly so, or totals are equal."""
     found = _by_steps(sample, candidates)
     spreads = {scale: sample.spread(scale.to_linear) for scale in ([found] if found else candidates)}
     best, *others = sorted(spreads, key=spreads.__getitem__)
     has_total = spreads[best] < 0.005 and all(spreads[other] > 5 * spreads[best] + 1e-4 for other in others)
     if not found and not has_total:
-        return None
-    if found == _LINEAR and np.mean(abs(sample.commonest[:, 0] - 1) < 1e-3) > 0.8:
+        return _unscaled(sample, candidates)
+    if found == _LINEAR and np.mean(abs(sample.commonest - 1).min(axis=1) < 1e-3) > 0.8:
         return _COUNTS
     counts, is_whole = to_counts(with_values(sample.cells, best.to_linear(sample.values)))
     # FPKM that was rounded to one decimal has steps too, but far fewer values on the lowest of them.
     holds_counts = bool(found and is_whole.mean() > 0.9 and np.mean(counts == 1) > 0.06)
-    return replace(best, has_equal_totals=has_total, holds_counts=holds_counts)
+    unscaled = None if holds_counts else _unscaled(sample, [best])
+    return unscaled or replace(best, has_equal_totals=has_total, holds_counts=holds_counts)
+
+
+def _unscaled(sample: Evidence, candidates: list[Scale]) -> Scale | None:
+    """The candidate that is a logarithm or root of corrected counts."""
+    piled = _by_piles(sample)
+    if piled is None or piled.is_linear or piled not in candidates:
+        return None
+    return replace(piled, holds_counts=True, is_unscaled=True)
 
 
 def _by_steps(sample: Evidence, candidates: list[Scale]) -> Scale | None:
@@ -126,6 +136,18 @@ def _by_steps(sample: Evidence, candidates: list[Scale]) -> Scale | None:
         names = (str(candidates[which]).removesuffix(" scaled by cell") for which in (best, int(dissent.argmax())))
         raise _two_scales(*names)
     return candidates[best]
+
+
+def _by_piles(sample: Evidence) -> Scale | None:
+    """The scale of corrected counts that were never scaled by cell.
+
+    A correction takes a part off each whole count, which leaves a pile of values with a sharp upper edge. One molecule
+    is 1 as a count, as a root and as a logarithm to base 2, so the piles at two, three and four must tell these apart.
+    """
+    possible = (scale for scale in _ANY if scale.from_linear(_NO_COUNT) > sample.largest)
+    edges = {scale: scale.from_linear(np.arange(1.0, 5)) for scale in possible}
+    piles = {scale: (sample.pile_under(at[:1]), sample.pile_under(at[1:])) for scale, at in edges.items()}
+    return max((scale for scale in piles if all(piles[scale])), key=lambda scale: sum(piles[scale]), default=None)
 
 
 def _refuse_counts_among_logarithms(sample: Evidence) -> None:
@@ -147,7 +169,8 @@ def _is_rounded(sample: Evidence) -> bool:
 
 def _near_whole(sample: Evidence) -> bool:
     """Removing ambient RNA, or sharing out ambiguous reads, leaves most counts near where they were."""
-    return sample.nearness_to(1) > 0.3 and (sample.nearness_to(2) > 0.15 or sample.grows_with_depth)
+    is_near = sample.nearness_to(1) > 0.3 and (sample.nearness_to(2) > 0.15 or sample.grows_with_depth)
+    return is_near or _by_piles(sample) == _LINEAR
 
 
 def _is_unnormalised(sample: Evidence) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -33,7 +33,9 @@ class Scale:
     """The median total of a cell before any logarithm or root. It is None for counts, and for an unknown base."""
     has_equal_totals: bool = False
     holds_counts: bool = False
-    """Whether the values are counts, or can be turned back into whole counts."""
+    """Whether the values are counts, or can be turned back into counts."""
+    is_unscaled: bool = False
+    """Whether undoing the logarithm or root gives the counts themselves, which were corrected and are not whole."""
 
     def __str__(self) -> str:
         base = "an unknown base" if self.base is None else "base e" if self.base == math.e else f"base {self.base:g}"
@@ -52,6 +54,10 @@ class Scale:
             )
         return self.base
 
+    def or_natural(self) -> "Scale":
+        """This scale, with e for a base that is unknown. It is for rough work, which need not stop to ask."""
+        return replace(self, base=math.e) if self.kind == "log" and self.base is None else self
+
     def to_linear(self, values: Values) -> Values:
         if self.kind == "log":
             return np.asarray(np.expm1(values * math.log(self.known_base())))
@@ -66,6 +72,8 @@ class Scale:
         """The counts behind any block of cells, where `holds_counts`. No cell's counts depend on another cell."""
         if self.kind == "counts":
             return rows
+        if self.is_unscaled:
+            return with_values(rows, self.to_linear(rows.data).astype(np.float32, copy=False))
         counts = np.empty(rows.nnz, np.float32)
         for start in range(0, rows.shape[0], _CELLS_AT_ONCE):
             part = rows[start : start + _CELLS_AT_ONCE]
