@@ -216,3 +216,12 @@ def test_the_command_prints_and_writes_the_table(capsys):
 def test_the_command_refuses_bad_arguments(flags, message, capsys):
     assert main(["evaluate", "data.h5ad", *flags.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("of_data", "of_truth"), [(np.sqrt, np.asarray), (np.asarray, np.log1p), (np.log1p, lambda x: np.log2(1 + x))]
+)
+def test_a_truth_on_another_scale_is_refused(of_data, of_truth):
+    data = cg.simulate(60, 200, seed=0)
+    with pytest.raises(cg.InputError, match="give both on the same scale"):
+        cg.evaluate(of_data(data.X.toarray()), truth=of_truth(data.layers["truth"].toarray()))

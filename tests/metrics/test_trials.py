@@ -100,3 +100,34 @@ def test_a_faulty_imputer_is_named(counts, imputer, message):
 def test_only_counts_can_be_split(counts):
     with pytest.raises(cg.InputError, match="whole-number"):
         metrics.held_out_molecules(counts / 3, Spy())
+
+
+def test_square_roots_are_scored_as_their_squares_are():
+    data = cg.simulate(120, 300, groups=[0.5, 0.5], seed=1)
+    counts, labels = data.X.toarray(), data.obs["label"].to_numpy()
+    counts[labels == labels[0], :5], counts[labels != labels[0], :5] = np.arange(5) + 1, 0
+    counts[::7, :5] = 0
+
+    def scores(values, to_scale):
+        def imputer(matrix):
+            return np.where(matrix.toarray() > 0, matrix.toarray(), to_scale(np.linspace(0.01, 0.2, 300)))
+
+        return [
+            metrics.masking(values, imputer, repeats=1)["masked_rmse"][0],
+            metrics.two_part_test(values, labels)["statistic"].to_numpy(),
+            abs(metrics.principal_components(values, 2)),
+        ], metrics.neighbor_average(values).toarray()
+
+    (of_counts, average), (of_roots, average_root) = scores(counts, np.asarray), scores(np.sqrt(counts), np.sqrt)
+    for expected, found in zip(of_counts, of_roots, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-2)
+    np.testing.assert_allclose(average_root**2, average, rtol=1e-3)
+
+
+@pytest.mark.parametrize("to_scale", [np.asarray, np.sqrt, np.log1p, lambda x: np.log10(1 + x)])
+def test_a_zero_counts_as_filled_from_the_same_level_on_any_scale(to_scale):
+    counts = np.random.default_rng(0).poisson(1.5, (60, 200)).astype(float)
+    counts[:30, :10] = 0
+    imputed = np.where(counts > 0, counts, np.where(np.arange(60) < 30, 0.05, 0.1)[:, None])
+    found = metrics.marker_zeros(to_scale(counts), to_scale(imputed), np.arange(60) < 30)
+    assert found == {"dropouts_filled": 1, "true_zeros_filled": 0}

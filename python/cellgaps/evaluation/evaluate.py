@@ -72,7 +72,6 @@ def evaluate(
     matrix, obs = expression.matrix, expression.annotations.obs
     if matrix.shape[0] < FEWEST_CELLS or matrix.shape[1] < FEWEST_GENES:
         raise InputError(f"evaluating needs at least {FEWEST_CELLS} cells and {FEWEST_GENES} genes, not {matrix.shape}")
-    logged = expression.scale.kind == "log"
     cells = sample(matrix.shape[0], asked.max_cells or matrix.shape[0], generator(seed))
     known = Known(expression, asked, cells)
     if len(cells) < matrix.shape[0]:
@@ -98,7 +97,7 @@ def evaluate(
                 with _workers(threads, libraries) as pool:  # never beside an imputer, whose time must mean something
                     if not order:
                         start = perf_counter()
-                        average = partial(averaged, logged=logged, rng=generator(seed), pool=pool)
+                        average = partial(averaged, scale=expression.scale, rng=generator(seed), pool=pool)
                         results[AVERAGE] = by_batch(average, trial.given, known.batches)
                         seconds[AVERAGE] += perf_counter() - start
                         results[UNTOUCHED] = trial.given
@@ -117,13 +116,12 @@ def _plan(matrix: Matrix, scale: Scale, known: Known, repeats: int, seed: int) -
     def stream(*key: int) -> np.random.Generator:
         return np.random.default_rng([seed, *key])
 
-    logged = scale.kind == "log"
-    trials: list[Callable[[], Trial]] = [partial(Masking, matrix, logged, stream(1, i)) for i in range(repeats)]
+    trials: list[Callable[[], Trial]] = [partial(Masking, matrix, scale, stream(1, i)) for i in range(repeats)]
     if scale.is_linear and can_split(matrix):
         trials.append(partial(HeldOutMolecules, matrix, stream(2)))
     else:
         log.info("skipping the test of held-out molecules: the values are not counts")
-    return [*trials, partial(Shuffling, matrix, logged, stream(3)), partial(Intact, matrix, scale, known, seed)]
+    return [*trials, partial(Shuffling, matrix, scale, stream(3)), partial(Intact, matrix, scale, known, seed)]
 
 
 @contextmanager

@@ -35,13 +35,13 @@ class Intact:
     """Without labels, clusters of the unimputed cells stand in for types in the tests of markers."""
 
     def __init__(self, matrix: Matrix, scale: Scale, known: Known, seed: int) -> None:
-        self.given, self.logged, self.known, self.seed = matrix, scale.kind == "log", known, seed
-        points, groups = scaled_components(matrix, self.logged, generator(seed)), known.groups
+        self.given, self.scale, self.known, self.seed = matrix, scale, known, seed
+        points, groups = scaled_components(matrix, self.scale, generator(seed)), known.groups
         if groups is None:
             count = int(np.clip(len(points) // CELLS_PER_CLUSTER, 2, MOST_CLUSTERS))
             groups = np.unique(kmeans(points, count, 3, generator(seed)), return_inverse=True)[1]
         else:
-            self.graph, self.zeros = nearest_cells(points), MarkerZeros(matrix, self.logged, groups)
+            self.graph, self.zeros = nearest_cells(points), MarkerZeros(matrix, self.scale, groups)
             if not find_spec("igraph"):
                 log.info("skipping graph clustering, which needs `pip install igraph`")
         self.types = Types(matrix, scale, groups, known.genes)
@@ -51,9 +51,9 @@ class Intact:
         known, findings = self.known, self.types.markers(imputed)
         scores: dict[str, float] = {}
         if known.groups is not None or known.stages is not None:
-            points = components_of(imputed, self.logged, generator(self.seed))
+            points = components_of(imputed, self.scale, generator(self.seed))
         if known.groups is not None:
-            graph = nearest_cells(scaled_components(imputed, self.logged, generator(self.seed)))
+            graph = nearest_cells(scaled_components(imputed, self.scale, generator(self.seed)))
             findings.append(self.types.purity(self.graph, graph))
             scores |= self.zeros.score(imputed) | (self._leiden(graph, known.groups) if find_spec("igraph") else {})
             runs = kmeans_scores(points, known.groups, runs=KMEANS_RUNS, seed=self.seed)
@@ -63,7 +63,7 @@ class Intact:
             scores |= _with_error("pos", [pos(known.stages, order.pseudotime) for order in orders])
             scores["kendall_tau"] = float(np.mean([kendall_tau(known.stages, order.pseudotime) for order in orders]))
         if known.truth is not None:
-            truth, guess = (with_values(m, paper_scale(m.data, self.logged)) for m in (known.truth, imputed))
+            truth, guess = (with_values(m, paper_scale(m.data, self.scale)) for m in (known.truth, imputed))
             scores |= {"truth_rmse": sse(truth, guess) / np.prod(truth.shape) ** 0.5, "truth_pcc": pcc(truth, guess)}
         by_type = {name: value for found, _ in findings for name, value in found.items()}
         return by_type | scores | {"harmed": self._harmed(findings)}

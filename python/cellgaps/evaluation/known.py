@@ -6,11 +6,12 @@ import pandas as pd
 
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import some
+from cellgaps.data.scale import Scale
 from cellgaps.errors import InputError
 from cellgaps.evaluation.settings import EvaluateOptions
 from cellgaps.io.side.labels import cell_values
 from cellgaps.metrics.checks import Codes, label_codes, stage_numbers
-from cellgaps.metrics.matrices import estimate_of, is_logged
+from cellgaps.metrics.matrices import estimate_of, scale_of
 
 MOST_LABELS = 1000
 
@@ -39,9 +40,19 @@ class Known:
                 raise InputError("time must have at least two different values")
         if truth is not None:
             full = estimate_of(_layer_or_data(truth, expression), "truth", expression)
-            if expression.scale.kind == "log" and not is_logged(full, "auto"):
-                raise InputError("the data are logarithms and truth is not: give both on the same scale")
+            _check_same_scale(expression.scale, full)
             self.truth = full.matrix[cells]
+
+
+def _check_same_scale(scale: Scale, truth: Expression) -> None:
+    """True values are often smooth, and then show little of their scale. Only a plain difference is refused."""
+    try:
+        found = scale_of(truth, "auto")
+    except InputError:
+        return
+    is_plain = found.kind != "log" or found.base is not None
+    if is_plain and (found.is_linear, found.base) != (scale.is_linear, scale.base):
+        raise InputError(f"the data are {scale}, but truth holds {found}: give both on the same scale")
 
 
 def _layer_or_data(truth: Any, expression: Expression) -> Any:

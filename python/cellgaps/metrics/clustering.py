@@ -22,7 +22,7 @@ from cellgaps.metrics.checks import (
 )
 from cellgaps.metrics.embedding import neighbor_graph, tsne, variable_genes
 from cellgaps.metrics.graph import communities
-from cellgaps.metrics.matrices import above_diagonal, estimate_of, is_logged
+from cellgaps.metrics.matrices import above_diagonal, estimate_of, scale_of
 from cellgaps.metrics.scores import ari, nmi
 from cellgaps.options import number, one_of, whole_number
 
@@ -101,7 +101,7 @@ def consensus_clusters(data: Any, n_clusters: int, *, scale: str = "auto", seed:
         raise InputError("consensus clustering needs at least 3 cells and 3 genes")
     chosen = sample(matrix.shape[0], CONSENSUS_CELLS, rng)
     whole_number("n_clusters", n_clusters, 1, len(chosen))
-    values = variable_genes(matrix, is_logged(expression, scale))
+    values = variable_genes(matrix, scale_of(expression, scale))
     cells = values[chosen].toarray().astype(np.float64)
 
     # SC3 keeps 4% to 7% as many eigenvectors as there are cells, which is too few to tell small sets apart.

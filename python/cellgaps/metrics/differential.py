@@ -8,11 +8,12 @@ import polars as pl
 from scipy.special import chdtrc, xlogy
 
 from cellgaps.data.expression import Expression
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.checks import Codes, Floats, label_codes
-from cellgaps.metrics.matrices import estimate_of, is_logged, log_normalized, membership
+from cellgaps.metrics.matrices import estimate_of, log_normalized, membership, scale_of
 from cellgaps.metrics.scores import roc_auc
 from cellgaps.options import number
 
@@ -26,7 +27,7 @@ def two_part_test(data: Any, labels: CellValues, *, scale: str = "auto") -> pl.D
     from scipy.stats import false_discovery_control
 
     expression = estimate_of(data, "data")
-    statistic, df, p = _test(expression.matrix, is_logged(expression, scale), groups_of(expression, labels))
+    statistic, df, p = _test(expression.matrix, scale_of(expression, scale), groups_of(expression, labels))
     columns = {"statistic": statistic, "df": df, "p_value": p, "q_value": false_discovery_control(p)}
     return pl.DataFrame({"gene": list(expression.gene_names)} | columns)
 
@@ -42,11 +43,11 @@ def de_ranking(
     """Which genes differ in the truth, and each gene's score in the estimate."""
     number("threshold", threshold, 0, 1)
     full = estimate_of(truth, "truth")
-    groups, logged = groups_of(full, labels), is_logged(full, scale)
-    differs = _test(full.matrix, logged, groups)[2] < threshold
+    groups, judged = groups_of(full, labels), scale_of(full, scale)
+    differs = _test(full.matrix, judged, groups)[2] < threshold
     if differs.all() or not differs.any():
         raise InputError(f"{'every' if differs.any() else 'no'} gene of the truth has p < {threshold:g}")
-    statistic, _, p = _test(estimate_of(estimate, "estimate", full).matrix, logged, groups)
+    statistic, _, p = _test(estimate_of(estimate, "estimate", full).matrix, judged, groups)
     return differs, np.where(p > 0, -p, statistic)  # the statistic orders the p-values that round to zero
 
 
@@ -57,8 +58,8 @@ def groups_of(expression: Expression, labels: CellValues) -> Codes:
     return groups
 
 
-def _test(matrix: Matrix, logged: bool, groups: Codes) -> tuple[Floats, Codes, Floats]:
-    values = log_normalized(matrix.astype(np.float64), logged)
+def _test(matrix: Matrix, scale: Scale, groups: Codes) -> tuple[Floats, Codes, Floats]:
+    values = log_normalized(matrix.astype(np.float64), scale)
     members = membership(groups)
     seen, sums, squares = (
         (members @ with_values(values, entries)).toarray() for entries in (values.data > 0, values.data, values.data**2)

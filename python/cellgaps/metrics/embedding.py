@@ -6,10 +6,11 @@ import anndata
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix
 from cellgaps.extras import require
 from cellgaps.metrics.checks import Floats, coordinates, generator, random_state, sample
-from cellgaps.metrics.matrices import estimate_of, gene_variances, is_logged, log_normalized, top
+from cellgaps.metrics.matrices import estimate_of, gene_variances, log_normalized, scale_of, top
 from cellgaps.options import number, whole_number
 
 COMPONENTS = 20
@@ -25,20 +26,20 @@ def principal_components(
     scale: str = "auto",
     seed: int | None = 0,
 ) -> Floats:
-    """Cells x components of the most variable genes, after scaling by library size and log1p unless `scale` is log.
+    """Cells x components of the most variable genes, after scaling by library size and log1p unless they are logs.
 
     The axes are fitted on at most 5,000 cells. There are fewer components if there are fewer cells or genes.
     """
     whole_number("n_components", n_components, 1, 1000)
     whole_number("n_genes", n_genes, 1, 10**7)
     expression = estimate_of(data, "data")
-    return components_of(expression.matrix, is_logged(expression, scale), generator(seed), n_components, n_genes)
+    return components_of(expression.matrix, scale_of(expression, scale), generator(seed), n_components, n_genes)
 
 
 def components_of(
-    matrix: Matrix, logged: bool, rng: np.random.Generator, count: int = COMPONENTS, n_genes: int = VARIABLE_GENES
+    matrix: Matrix, scale: Scale, rng: np.random.Generator, count: int = COMPONENTS, n_genes: int = VARIABLE_GENES
 ) -> Floats:
-    return leading_components(variable_genes(matrix, logged, n_genes), count, rng)
+    return leading_components(variable_genes(matrix, scale, n_genes), count, rng)
 
 
 def leading_components(values: Matrix, count: int, rng: np.random.Generator) -> Floats:
@@ -52,8 +53,8 @@ def leading_components(values: Matrix, count: int, rng: np.random.Generator) -> 
     return np.asarray(fitted @ axes if everyone else values @ axes - center @ axes)
 
 
-def variable_genes(matrix: Matrix, logged: bool, count: int = VARIABLE_GENES) -> Matrix:
-    values = log_normalized(matrix, logged)
+def variable_genes(matrix: Matrix, scale: Scale, count: int = VARIABLE_GENES) -> Matrix:
+    values = log_normalized(matrix, scale)
     return values[:, top(gene_variances(values), count)]
 
 

@@ -1,5 +1,6 @@
 """The neighbour graph and the clusters that the usual scanpy and Seurat workflows would make of a matrix."""
 
+import math
 import random
 import threading
 
@@ -7,22 +8,23 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.extras import require
 from cellgaps.metrics.checks import Codes, Floats
 from cellgaps.metrics.embedding import VARIABLE_GENES, leading_components
-from cellgaps.metrics.matrices import gene_variances, log_normalized, top
+from cellgaps.metrics.matrices import gene_variances, linear, log_normalized, top
 
 COMPONENTS, NEIGHBORS, CLIP = 30, 14, 10
 _ONE_AT_A_TIME = threading.Lock()  # igraph has one random generator for all threads.
 
 
-def scaled_components(matrix: Matrix, logged: bool, rng: np.random.Generator) -> Floats:
+def scaled_components(matrix: Matrix, scale: Scale, rng: np.random.Generator) -> Floats:
     """Components of the genes whose dispersion is highest for their mean, each scaled to unit variance."""
-    values = log_normalized(matrix, logged)
-    linear = with_values(values, np.expm1(values.data))
-    means = np.maximum(np.asarray(linear.mean(axis=0)).ravel(), 1e-12)
-    dispersions = pd.Series(np.log(np.maximum(gene_variances(linear), 1e-30) / means)).where(means > 1e-12)
+    values = log_normalized(matrix, scale)
+    levels = linear(values, scale.or_natural() if scale.kind == "log" else Scale("log", math.e))
+    means = np.maximum(np.asarray(levels.mean(axis=0)).ravel(), 1e-12)
+    dispersions = pd.Series(np.log(np.maximum(gene_variances(levels), 1e-30) / means)).where(means > 1e-12)
     alike = dispersions.groupby(pd.cut(pd.Series(np.log1p(means)), 20), observed=True)
     excess = ((dispersions - alike.transform("mean")) / alike.transform("std")).fillna(1).where(means > 1e-12, -np.inf)
     chosen = values[:, top(excess.to_numpy(), VARIABLE_GENES)]

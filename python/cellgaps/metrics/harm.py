@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cellgaps.data.scale import Scale
-from cellgaps.data.sparse import Matrix, with_values
+from cellgaps.data.sparse import Matrix
 from cellgaps.metrics.checks import Codes, Floats
 from cellgaps.metrics.markers import EXPRESSED, FILLED, SILENT
-from cellgaps.metrics.matrices import divided, membership, size_factors
+from cellgaps.metrics.matrices import divided, linear, membership, size_factors
 
 SMALLEST_TYPE = 5
 LUCK = 1e-4
@@ -30,17 +30,14 @@ class Types:
         self.scale, self.groups, self.genes, self.sizes = scale, groups, genes, np.bincount(groups)
         self.judged = np.flatnonzero(self.sizes >= SMALLEST_TYPE)
         self.members = divided(membership(groups)[self.judged], self.sizes[self.judged].astype(float))
-        self.depths = size_factors(self._linear(matrix))
+        self.depths = size_factors(linear(matrix, scale))
         self.seen, self.before = (self.members @ (matrix > 0)).toarray(), self._levels(matrix)
         highest = self.seen.max(axis=0, initial=0)
         is_no_luck = np.maximum(1 - highest, 0) ** self.sizes[self.judged, None] < LUCK
         self.lacks = (self.seen <= SILENT) & (highest >= EXPRESSED) & is_no_luck
 
-    def _linear(self, matrix: Matrix) -> Matrix:
-        return with_values(matrix, self.scale.to_linear(matrix.data))
-
     def _levels(self, matrix: Matrix) -> Floats:
-        return np.asarray((self.members @ divided(self._linear(matrix), self.depths)).toarray())
+        return np.asarray((self.members @ divided(linear(matrix, self.scale), self.depths)).toarray())
 
     def best_markers(self, row: int) -> Codes:
         """The genes that best set apart one of the judged types, the best first."""
@@ -61,7 +58,7 @@ class Types:
 
     def _gained(self, imputed: Matrix, after: Floats) -> Findings:
         genes = np.flatnonzero(self.lacks.any(axis=0))
-        has = (self.members @ (self._linear(imputed[:, genes]) > FILLED)).toarray()
+        has = (self.members @ (linear(imputed[:, genes], self.scale) > FILLED)).toarray()
         gain = (after - self.before)[:, genes] / self.before[:, genes].max(axis=0, initial=0)
         is_false = self.lacks[:, genes] & (has > GIVEN_TO) & (gain >= GIVEN_LEVEL)
         phrases = {}

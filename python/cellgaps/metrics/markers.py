@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.side.labels import CellValues
 from cellgaps.metrics.checks import Codes
 from cellgaps.metrics.differential import groups_of
-from cellgaps.metrics.matrices import estimate_of, is_logged, membership
+from cellgaps.metrics.matrices import estimate_of, membership, scale_of
 
 EXPRESSED, SILENT = 0.5, 0.02
 FILLED = 2**0.1 - 1
@@ -20,7 +21,7 @@ ENOUGH_CELLS = 20
 class MarkerZeros:
     """A marker is seen in at least half the cells of one label, and in at most 2% of those of another."""
 
-    def __init__(self, matrix: Matrix, logged: bool, groups: Codes) -> None:
+    def __init__(self, matrix: Matrix, scale: Scale, groups: Codes) -> None:
         sizes = np.bincount(groups)
         large = sizes >= np.clip(len(groups) // 12, 3, ENOUGH_CELLS)
         self.members, sizes = membership(groups)[large], sizes[large, None]
@@ -29,7 +30,7 @@ class MarkerZeros:
         self.genes = np.flatnonzero(expressed.any(axis=0) & silent.any(axis=0))
         self.observed, self.zeros = matrix[:, self.genes] > 0, (sizes - seen)[:, self.genes]
         self.kinds = {"dropouts_filled": expressed[:, self.genes], "true_zeros_filled": silent[:, self.genes]}
-        self.threshold = np.log1p(FILLED) if logged else FILLED
+        self.threshold = float(scale.or_natural().from_linear(np.array(FILLED)))
 
     def score(self, imputed: Matrix) -> dict[str, float]:
         """Empty if there are no markers."""
@@ -48,7 +49,7 @@ def marker_zeros(data: Data, imputed: Any, labels: CellValues, *, scale: str = "
     at most 2% do. A zero counts as filled once log2(1 + x) passes 0.1.
     """
     expression = as_expression(data)
-    markers = MarkerZeros(expression.matrix, is_logged(expression, scale), groups_of(expression, labels))
+    markers = MarkerZeros(expression.matrix, scale_of(expression, scale), groups_of(expression, labels))
     if not len(markers.genes):
         raise InputError("no gene is seen in half the cells of one label and in at most 2% of those of another")
     scores = markers.score(estimate_of(imputed, "imputed", expression).matrix)

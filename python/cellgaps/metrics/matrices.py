@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from cellgaps.data.annotated import annotations_of, matrix_of
 from cellgaps.data.expression import Expression
 from cellgaps.data.names import positions
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading_any
@@ -29,9 +30,13 @@ class Imputed(Protocol):
     def to_anndata(self, *, copy: bool) -> Any: ...
 
 
-def is_logged(expression: Expression, scale: Any) -> bool:
-    """By the rule of `impute`."""
-    return bool(expression.matrix.nnz) and as_expression(expression, scale=scale).scale.kind == "log"
+def scale_of(expression: Expression, stated: Any) -> Scale:
+    """By the rule of `impute`, except that the matrix may be all zeros."""
+    return as_expression(expression, scale=stated).scale if expression.matrix.nnz else Scale("other")
+
+
+def linear(matrix: Matrix, scale: Scale) -> Matrix:
+    return with_values(matrix, scale.to_linear(matrix.data))
 
 
 def any_matrix(values: Any, name: str, like: Expression | None = None) -> Expression:
@@ -86,12 +91,12 @@ def divided(matrix: Matrix, by_cell: Floats) -> Matrix:
     return with_values(matrix, np.divide(matrix.data, divisors, out=divisors))
 
 
-def log_normalized(matrix: Matrix, logged: bool, genes: Codes | None = None) -> Matrix:
-    """log1p of the values at the median cell's total, or the values as they are if they are `logged`."""
-    chosen = matrix if genes is None else matrix[:, genes]
-    if logged:
-        return chosen
-    scaled = divided(chosen, size_factors(matrix))
+def log_normalized(matrix: Matrix, scale: Scale, genes: Codes | None = None) -> Matrix:
+    """log1p of the linear values at the median cell's total. Logarithms are taken as they are."""
+    if scale.kind == "log":
+        return matrix if genes is None else matrix[:, genes]
+    matrix = linear(matrix, scale)
+    scaled = divided(matrix if genes is None else matrix[:, genes], size_factors(matrix))
     np.log1p(scaled.data, out=scaled.data)
     return scaled
 

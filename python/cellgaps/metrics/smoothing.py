@@ -6,11 +6,12 @@ from concurrent.futures import Executor
 import numpy as np
 import scipy.sparse as sp
 
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, stacked, to_csr
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.metrics.checks import Codes, Floats, generator
 from cellgaps.metrics.embedding import components_of
-from cellgaps.metrics.matrices import divided, is_logged, row_slices, size_factors
+from cellgaps.metrics.matrices import divided, linear, row_slices, scale_of, size_factors
 from cellgaps.options import whole_number
 
 NEIGHBORS = 15
@@ -25,14 +26,16 @@ def neighbor_average(data: Data, n_neighbors: int = NEIGHBORS, *, scale: str = "
     """
     whole_number("n_neighbors", n_neighbors, 1, 1000)
     expression = as_expression(data)
-    return averaged(expression.matrix, is_logged(expression, scale), generator(seed), n_neighbors)
+    return averaged(expression.matrix, scale_of(expression, scale), generator(seed), n_neighbors)
 
 
 def averaged(
-    matrix: Matrix, logged: bool, rng: np.random.Generator, n_neighbors: int = NEIGHBORS, pool: Executor | None = None
+    matrix: Matrix, scale: Scale, rng: np.random.Generator, n_neighbors: int = NEIGHBORS, pool: Executor | None = None
 ) -> Matrix:
-    neighbors = _nearest(components_of(matrix, logged, rng), min(n_neighbors, matrix.shape[0]), rng)
-    k, sizes = neighbors.shape[1], np.ones(len(neighbors)) if logged else size_factors(matrix)
+    if scale.kind == "sqrt":
+        return averaged(linear(matrix, scale), Scale("other"), rng, n_neighbors, pool).sqrt()
+    neighbors = _nearest(components_of(matrix, scale, rng), min(n_neighbors, matrix.shape[0]), rng)
+    k, sizes = neighbors.shape[1], np.ones(len(neighbors)) if scale.kind == "log" else size_factors(matrix)
     scaled = divided(matrix, sizes)
 
     def block(rows: slice) -> Matrix:

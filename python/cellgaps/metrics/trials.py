@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
+from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, is_whole
 from cellgaps.errors import InputError
 from cellgaps.io.inputs import Data, as_expression
@@ -18,8 +19,8 @@ from cellgaps.metrics.matrices import (
     divided,
     entries_where,
     estimate_of,
-    is_logged,
     log_normalized,
+    scale_of,
     top,
     totals,
     values_at,
@@ -42,17 +43,17 @@ class Trial(Protocol):
 
 
 class Masking:
-    def __init__(self, matrix: Matrix, logged: bool, rng: np.random.Generator, fraction: float = HIDDEN_VALUES) -> None:
+    def __init__(self, matrix: Matrix, scale: Scale, rng: np.random.Generator, fraction: float = HIDDEN_VALUES) -> None:
         if matrix.nnz < 2:
             raise InputError("masking needs at least two non-zero values")
         hide = np.zeros(matrix.nnz, bool)
         hide[rng.choice(matrix.nnz, np.clip(round(fraction * matrix.nnz), 1, matrix.nnz - 1), replace=False)] = True
         self.given, self.hidden = entries_where(matrix, matrix.data * ~hide), entries_where(matrix, matrix.data * hide)
-        self.logged = logged
+        self.scale = scale
 
     def score(self, imputed: Matrix) -> dict[str, float]:
         truth, guess = (
-            paper_scale(values, self.logged) for values in (self.hidden.data, values_at(imputed, self.hidden))
+            paper_scale(values, self.scale) for values in (self.hidden.data, values_at(imputed, self.hidden))
         )
         error = sse(truth, guess)
         return {"masked_sse": error, "masked_rmse": error / len(truth) ** 0.5, "masked_pcc": pcc(truth, guess)}
@@ -93,7 +94,7 @@ class HeldOutMolecules:
 
 
 class Shuffling:
-    def __init__(self, matrix: Matrix, logged: bool, rng: np.random.Generator) -> None:
+    def __init__(self, matrix: Matrix, scale: Scale, rng: np.random.Generator) -> None:
         if min(matrix.shape) < 2:
             raise InputError("correlations need at least two cells and two genes")
         by_gene = matrix.tocsc()
@@ -103,10 +104,10 @@ class Shuffling:
         self.genes = top(
             seen / n_cells * (1 - seen / n_cells), int(np.clip(np.count_nonzero(seen), 2, CORRELATED_GENES))
         )
-        self.logged = logged
+        self.scale = scale
 
     def score(self, imputed: Matrix) -> dict[str, float]:
-        r = above_diagonal(column_correlations(log_normalized(imputed, self.logged, self.genes)))
+        r = above_diagonal(column_correlations(log_normalized(imputed, self.scale, self.genes)))
         return {"false_correlations": float(np.mean(np.abs(r) > CORRELATED))}
 
 
@@ -126,9 +127,9 @@ def masking(
     """
     number("fraction", fraction, 1e-6, 0.9)
     expression, rng = as_expression(data), generator(seed)
-    matrix, logged = expression.matrix, is_logged(expression, scale)
+    matrix, judged = expression.matrix, scale_of(expression, scale)
     rounds = range(1, whole_number("repeats", repeats, 1, 1000) + 1)
-    return pl.DataFrame([{"repeat": i} | _run(Masking(matrix, logged, rng, fraction), imputer) for i in rounds])
+    return pl.DataFrame([{"repeat": i} | _run(Masking(matrix, judged, rng, fraction), imputer) for i in rounds])
 
 
 def held_out_molecules(
@@ -153,7 +154,7 @@ def false_correlations(data: Data, imputer: Imputer, *, scale: str = "auto", see
     The pairs are those of the 500 genes that are seen in nearest to half the cells.
     """
     expression = as_expression(data)
-    trial = Shuffling(expression.matrix, is_logged(expression, scale), generator(seed))
+    trial = Shuffling(expression.matrix, scale_of(expression, scale), generator(seed))
     return _run(trial, imputer)["false_correlations"]
 
 
@@ -171,9 +172,11 @@ def can_split(matrix: Matrix) -> bool:
     return is_whole(matrix) and bool(matrix.data.max() < 2**53)
 
 
-def paper_scale(values: Floats, logged: bool) -> Floats:
-    """log10(x + 1), unless the values are logarithms already."""
-    return values if logged else np.asarray(np.log1p(values, dtype=np.float64) / np.log(10))
+def paper_scale(values: Floats, scale: Scale) -> Floats:
+    """log10(x + 1) of the linear values. Logarithms are taken as they are."""
+    if scale.kind == "log":
+        return values
+    return np.asarray(np.log1p(scale.to_linear(values), dtype=np.float64) / np.log(10))
 
 
 def _run(trial: Trial, imputer: Imputer) -> dict[str, float]:

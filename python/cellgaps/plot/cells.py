@@ -38,7 +38,7 @@ def embeddings(
     groups = None if labels is None else data.categories(labels, "labels")
     figure, axes = panels(len(data))
     for panel, (title, matrix) in zip(axes, data.matrices.items(), strict=True):
-        points = components_of(matrix, data.logged, generator(seed))
+        points = components_of(matrix, data.scale, generator(seed))
         if method == "tsne":
             points = tsne(points, perplexity=float(np.clip((len(points) - 1) / 3, 1, 30)), seed=seed)
         elif method == "umap":
@@ -63,7 +63,7 @@ def trajectory(versions: Named, time: CellValues, *, scale: str = "auto", seed: 
     shades = colormaps["viridis"](np.linspace(0, 0.95, len(first)))
     figure, axes = panels(len(data))
     for panel, (title, matrix) in zip(axes, data.matrices.items(), strict=True):
-        found = pseudotime(components_of(matrix, data.logged, generator(seed)), stages=stages, seed=seed)
+        found = pseudotime(components_of(matrix, data.scale, generator(seed)), stages=stages, seed=seed)
         _scatter(panel, found.points, "PC", shades[stages])
         for order, edge in enumerate(found.path):
             panel.plot(*_plane(found.centers[list(edge)]), "o-", color="black", linewidth=1.5, markersize=4)

@@ -40,11 +40,11 @@ def true_vs_imputed(truth: Any, versions: Named, *, observed: Any = None, scale:
         places = sp.csr_matrix(places - places.multiply(seen))
     if not places.nnz:
         raise InputError("there is nothing to draw: truth has no non-zero value that was not observed")
-    true = paper_scale(places.data, data.logged)
-    guesses = {title: paper_scale(values_at(matrix, places), data.logged) for title, matrix in data.matrices.items()}
+    true = paper_scale(places.data, data.scale)
+    guesses = {title: paper_scale(values_at(matrix, places), data.scale) for title, matrix in data.matrices.items()}
     edges = np.linspace(0, max(values.max() for values in (true, *guesses.values())), 51)
     counts = [_histogram(guess, true, edges) for guess in guesses.values()]
-    unit, norm = "" if data.logged else ", log10(x + 1)", LogNorm(1, max(np.max(counts), 10))
+    unit, norm = "" if data.scale.kind == "log" else ", log10(x + 1)", LogNorm(1, max(np.max(counts), 10))
     figure, axes = panels(len(data), size=(3.4, 3.1))
     for panel, (title, guess), count in zip(axes, guesses.items(), counts, strict=True):
         mesh = panel.pcolormesh(edges, edges, count, norm=norm, rasterized=True)
@@ -80,10 +80,10 @@ def correlations(
     data = Versions(versions, scale)
     if min(data.reference.matrix.shape) < 2:
         raise InputError("correlations need at least two cells and two genes")
-    variances = gene_variances(log_normalized(data.reference.matrix, data.logged))
+    variances = gene_variances(log_normalized(data.reference.matrix, data.scale))
     genes = top(variances, count if between == "genes" else VARIABLE_GENES)
     cells = sample(data.reference.matrix.shape[0], count, generator(seed))
-    chosen = (log_normalized(matrix, data.logged, genes) for matrix in data.matrices.values())
+    chosen = (log_normalized(matrix, data.scale, genes) for matrix in data.matrices.values())
     maps = [column_correlations(values if between == "genes" else values[cells].T.tocsr()) for values in chosen]
     order = leaves_list(linkage(pdist(maps[0]), "average"))
     shades: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
@@ -115,7 +115,7 @@ def violins(versions: Named, genes: GeneSelection, labels: CellValues, *, scale:
     inches = max(3.2, 1 + 0.25 * n_groups * len(data))
     figure, axes = panels(len(chosen), columns=max(1, int(13 / inches)), size=(inches, 2.8))
     for offset, (matrix, shade) in enumerate(zip(data.matrices.values(), shades, strict=True)):
-        for panel, values in zip(axes, log_normalized(matrix, data.logged, chosen).toarray().T, strict=True):
+        for panel, values in zip(axes, log_normalized(matrix, data.scale, chosen).toarray().T, strict=True):
             for group in range(n_groups):
                 within, x = np.sort(values[groups.codes == group]), group - 0.4 + (offset + 0.5) * width
                 if np.ptp(within):

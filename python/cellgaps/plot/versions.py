@@ -8,7 +8,7 @@ import pandas as pd
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
-from cellgaps.metrics.matrices import estimate_of, is_logged
+from cellgaps.metrics.matrices import estimate_of, scale_of
 
 Named: TypeAlias = Mapping[str, Any]
 
@@ -20,7 +20,7 @@ class Versions:
         if not isinstance(versions, Mapping) or not versions:
             raise InputError('give the matrices as a dict of titles, such as {"before": data, "after": imputed}')
         self.reference = estimate_of(next(iter(versions.values())) if reference is None else reference, "the data")
-        self.logged = is_logged(self.reference, scale)
+        self.scale = scale_of(self.reference, scale)
         self.matrices: dict[str, Matrix] = {
             str(title): estimate_of(data, repr(title), self.reference).matrix for title, data in versions.items()
         }
