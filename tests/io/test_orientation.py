@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import cellgaps as cg
 from cellgaps.io.inputs import as_expression
+from cellgaps.io.tables.sampling import lacks_sampling_noise
 
 VALUES = np.random.default_rng(0).poisson(0.5, (24, 30))
 CELLS, GENES = [f"k{n}" for n in range(24)], [f"Zq{n}" for n in range(30)]
@@ -93,6 +94,50 @@ def test_whole_numbers_above_logarithms_are_annotations_under_any_name(file, tmp
     assert all(list(found.obs) == ["PID"] for found in read_both_ways(table, file))
     cg.write(anndata.AnnData(table.astype(float)), tmp_path / "a.csv")  # but an AnnData has said that it is a gene
     assert list(cg.read(tmp_path / "a.csv").var_names) == list(table)
+
+
+SYMBOLS = [f"{a}{b}{c}{n}" for a in "ABCDE" for b in "KLMN" for c in "PQRST" for n in (1, 2)]
+
+
+def counted_table(n_cells):
+    rng = np.random.default_rng(1)
+    means = rng.lognormal(-0.5, 1.5, len(SYMBOLS)) * rng.lognormal(0, 0.4, (n_cells, 1))
+    return pd.DataFrame(rng.poisson(means), [f"cell{n}" for n in range(n_cells)], SYMBOLS)
+
+
+@pytest.mark.parametrize("place", [0, len(SYMBOLS)])
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        np.repeat([0, 1, 2], 10),
+        np.repeat([53, 72, 94], 10),
+        np.arange(30) + 1,
+        np.random.default_rng(0).choice([0, 6, 24], 60),
+        np.random.default_rng(0).integers(0, 2, 200),
+        np.random.default_rng(0).integers(0, 8, 600),
+    ],
+    ids=["sorted", "patients", "numbering", "hours", "flag", "clusters"],
+)
+def test_labels_among_counts_are_told_by_their_values(numbers, place, file):
+    table = counted_table(len(numbers))
+    table.insert(place, "HTO1", numbers)
+    for found in read_both_ways(table, file):
+        assert list(found.var_names) == SYMBOLS
+        np.testing.assert_array_equal(found.obs["HTO1"], numbers)
+
+
+def test_the_counts_of_no_gene_pass_for_labels():
+    rng = np.random.default_rng(0)
+    for n_cells in 30, 300, 3000:
+        for mean in np.geomspace(0.003, 3000, 100):
+            only_in_a_sorted_type = np.arange(n_cells) < n_cells * rng.choice([0.1, 0.5, 1])
+            assert not lacks_sampling_noise(rng.poisson(mean * only_in_a_sorted_type))
+
+
+def test_genes_at_the_edge_stay_where_all_values_are_capped(file):
+    table = counted_table(600).clip(upper=1)
+    table[SYMBOLS[0]] = np.arange(600) % 2
+    assert cg.read(file(table.to_csv())).n_vars == len(SYMBOLS)
 
 
 def test_annotations_between_genes_and_between_columns_of_text(file):

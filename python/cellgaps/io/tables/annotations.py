@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import chain, dropwhile, takewhile
 from typing import Any
 
@@ -14,6 +15,7 @@ import pandas as pd
 from cellgaps.data.names import Names, some
 from cellgaps.data.sparse import Matrix
 from cellgaps.io.tables.headers import annotates_cells
+from cellgaps.io.tables.sampling import lacks_sampling_noise
 
 log = logging.getLogger("cellgaps")
 
@@ -26,7 +28,9 @@ _ABOUT_GENES = re.compile("basemean|entrez|exons?|fdr|content|len|length|logfc|p
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LOWER_CASE_WORD = re.compile("[a-z]{3}")
 _SHORT_SYMBOL = re.compile(r"[A-Za-z]{3}-?\d+")  # the worm has sex-1, and yeast has AGE1
+_DIGITS = re.compile(r"\d+")
 _MOST_AT_AN_EDGE = 50
+_GENES_TO_COMPARE, _CELLS_TO_TEST = 20, 3000
 _FEWEST_VALUES = 10
 _RARE = 0.02
 
@@ -67,8 +71,10 @@ def _false_genes(values: Matrix, names: Names) -> list[int]:
     sample = values.data[:: values.nnz // 10_000 + 1]
     whole_share = _whole_share(sample)
 
+    is_label = _test_for_labels(values, names)
+
     def is_suspect(position: int) -> bool:
-        if describes_cells(names[position]) or _style(names[position]) in rare:
+        if describes_cells(names[position]) or _style(names[position]) in rare or is_label(position):
             return True
         # Among values that are hardly ever whole, no gene is whole in most cells, whatever it is called.
         column = values[:, [position]].data if whole_share < _RARE else sample[:0]
@@ -76,12 +82,34 @@ def _false_genes(values: Matrix, names: Names) -> list[int]:
 
     def is_certain(position: int) -> bool:
         is_named_so = describes_cells(names[position]) or _style(names[position]) == "phrase"
-        return is_named_so or _is_unlike_expression(values, position, whole_share)
+        return is_named_so or is_label(position) or _is_unlike_expression(values, position, whole_share)
 
     found = {position for position, name in enumerate(names) if annotates_cells(name)}
     for run in _at_edges(len(names), is_suspect):
         found.update(dropwhile(lambda position: not is_certain(position), reversed(run)))
     return sorted(found) if len(found) < len(names) else []
+
+
+def _test_for_labels(values: Matrix, names: Names) -> Callable[[int], bool]:
+    """Gives a test of whether a column's numbers cannot be counts, although those of the genes in the middle can."""
+    values = values[:: values.shape[0] // _CELLS_TO_TEST + 1] if values.shape[0] > _CELLS_TO_TEST else values
+
+    @cache
+    def is_noiseless(position: int) -> bool:
+        return lacks_sampling_noise(values[:, [position]].toarray().ravel())
+
+    @cache
+    def genes_are_counted() -> bool:
+        """Values that were capped, rounded or made up may lack the noise too. That shows best in abundant genes."""
+        inner = np.arange(len(names) // 4, len(names) - len(names) // 4)
+        abundant = inner[np.argsort(-values.getnnz(axis=0)[inner], kind="stable")[:_GENES_TO_COMPARE]]
+        return len(abundant) >= _FEWEST_VALUES and sum(map(is_noiseless, abundant)) <= len(abundant) // 10
+
+    def is_of_the_series(position: int) -> bool:
+        stem, others = _DIGITS.sub("0", names[position]), names[:: len(names) // 100 + 1]
+        return 2 * sum(_DIGITS.sub("0", name) == stem for name in others) > len(others)
+
+    return lambda position: not is_of_the_series(position) and is_noiseless(position) and genes_are_counted()
 
 
 def _at_edges(count: int, is_suspect: Callable[[int], bool]) -> Iterator[list[int]]:
