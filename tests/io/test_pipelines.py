@@ -27,6 +27,13 @@ FOLDERS = {
     "matrix.abundance.gene.mtx": (VALUES, {"matrix.cells": CELLS, "genes.txt": GENES}),
     "UniqueAndMult-EM.mtx": (VALUES.T, {"barcodes.tsv": CELLS, "features.tsv": PAIRS}),
     "E-1.counts.mtx": (VALUES.T, {"E-1.counts.mtx_cols": CELLS, "E-1.counts.mtx_rows": PAIRS}),
+    "E-2.aggregated_filtered_counts.mtx": (
+        VALUES.T,
+        {
+            "E-2.aggregated_filtered_counts.mtx_cols": CELLS,
+            "E-2.aggregated_filtered_counts.mtx_rows": [f"{gene}\t{gene}" for gene in GENES],
+        },
+    ),
     "matrix_day1.mtx": (VALUES.T, {"barcodes_day1.tsv": CELLS, "genes_day1.tsv": PAIRS}),
 }
 
@@ -135,6 +142,22 @@ def test_featurecounts_with_extra_attributes(file):
     assert_right(
         cg.read(file('# Program:featureCounts v2.0.1; Command:"featureCounts"\n' + table.to_csv(sep="\t"))), cells
     )
+
+
+@pytest.mark.parametrize(
+    ("names", "more"),
+    [
+        ("gene_id\ttranscript_id(s)", ""),
+        ("transcript_id\tgene_id", "\tIsoPct"),
+        ("gene_id\ttranscript_id(s)", "\tposterior_mean_count\tposterior_standard_deviation_of_count\tpme_TPM"),
+    ],
+)
+def test_rsem(names, more, file):
+    lines = [f"{names}\tlength\teffective_length\texpected_count\tTPM\tFPKM{more}"]
+    rest = "\t7.00" * more.count("\t")
+    lines += [f"{gene}\tt{n // 2},u\t900.50\t751.25\t{n}.50\t2.47\t2.29{rest}" for n, gene in enumerate(GENES)]
+    found = cg.read(file("\n".join(lines), "s1.genes.results"))
+    assert (list(found.var_names), found.X.toarray().tolist()) == (GENES, [[0.5, 1.5, 2.5, 3.5, 4.5, 5.5]])
 
 
 def test_the_measures_of_one_sample_are_not_cells(file):
