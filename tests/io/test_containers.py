@@ -6,6 +6,7 @@ import warnings
 import anndata
 import h5py
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
@@ -160,6 +161,70 @@ def test_chunks_that_are_rightly_absent(form, tmp_path):
     values = np.zeros((80, 40), np.float32)
     values[:, 0] = 1
     np.testing.assert_array_equal(cg.read(chunked_store(tmp_path / "a.zarr", form(values))).X.toarray(), values)
+
+
+def annotated_store(path, column, chunk, version):
+    import zarr
+
+    obs = pd.DataFrame({"note": column}, [f"c{n}" for n in range(len(column))])
+    with warnings.catch_warnings(action="ignore"):
+        root = zarr.open_group(path, mode="w", zarr_format=version)
+        anndata.io.write_elem(root, "/", anndata.AnnData(sp.csr_matrix(np.ones((len(obs), 2)))))
+        anndata.io.write_elem(root, "obs", obs, dataset_kwargs={"chunks": (chunk,)})
+    return path
+
+
+def lose_last_chunk(array):
+    max(file for file in array.rglob("[0-9]*") if file.is_file()).unlink()
+
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("column", "chunk"),
+    [
+        (pd.Categorical(RANDOM.choice(["B", "T"], 400)), 400),
+        (pd.Categorical(RANDOM.choice(["B", "T"], 400)), 200),
+        (pd.Categorical(np.repeat(["a", "b", "c", "d"], 100)), 200),
+        (RANDOM.lognormal(7, 1, 400), 200),
+        (RANDOM.integers(0, 5, 400), 200),
+        (RANDOM.random(400) < 0.5, 200),
+        (np.array([f"id{n}" for n in range(400)], object), 400),
+    ],
+    ids=["types", "types in two", "sorted", "depths", "clusters", "flags", "text"],
+)
+def test_a_zarr_store_that_lacks_a_chunk_of_an_annotation_is_refused(column, chunk, version, tmp_path):
+    path = annotated_store(tmp_path / "a.zarr", column, chunk, version)
+    assert list(cg.read(path).obs["note"]) == list(column)
+    lose_last_chunk(path / "obs/note/codes" if isinstance(column, pd.Categorical) else path / "obs/note")
+    with pytest.raises(cg.InputError, match=r"incomplete.*obs/note"):
+        cg.read(path)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.zeros(400),
+        np.arange(400) == 7,
+        np.repeat([0, 1], 200),
+        pd.Categorical(["a"] * 400),
+        pd.Categorical(np.repeat(["a", "b"], [250, 150])),
+        pd.array(np.arange(400), "Int64"),
+    ],
+)
+def test_annotations_whose_chunks_are_rightly_absent(column, version, tmp_path):
+    assert list(cg.read(annotated_store(tmp_path / "a.zarr", column, 200, version)).obs["note"]) == list(column)
+
+
+def test_in_a_store_of_our_own_no_chunk_of_an_annotation_may_be_absent(tmp_path, data):
+    data.obs["day"] = np.arange(data.n_obs) % 2
+    cg.write(data, path := tmp_path / "a.zarr")
+    lose_last_chunk(path / "obs/day")
+    with pytest.raises(cg.InputError, match=r"incomplete.*obs/day"):
+        cg.read(path)
 
 
 @pytest.mark.parametrize("names", ["gene", "__index_level_0__"])

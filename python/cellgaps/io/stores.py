@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from cellgaps.data.annotated import ALIGNED, is_on_disk, layers_of
 from cellgaps.data.sparse import Matrix
+from cellgaps.io.formats.zarr import EVERY_CHUNK
 from cellgaps.io.hdf5 import writing_hdf5
 from cellgaps.io.storable import storable
 
@@ -39,6 +40,8 @@ def write_anndata(data: anndata.AnnData, path: Path) -> None:
         for name, part in (parts | matrices).items():
             if part is not None and not is_on_disk(part):
                 _write(root, name, part)
+        for name in ("obs", "var") if path.suffix.lower() == ".zarr" else ():
+            root[name].attrs[EVERY_CHUNK] = True
     for name, matrix in matrices.items():
         if is_on_disk(matrix):
             _copy(getattr(matrix, "group", matrix), path, name)
