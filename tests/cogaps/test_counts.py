@@ -270,3 +270,17 @@ def test_weights_in_rs_folder_are_not_taken_for_the_published_models(tmp_path):
     assert_allclose(cg.factorize(counts, fixed_genes=tmp_path / "for_r", seed=0).cell_mean, fit.cell_mean, atol=0.05)
     with pytest.raises(cg.InputError, match="project from the"):
         cg.load(tmp_path / "for_r").project(counts)
+
+
+@pytest.mark.parametrize("most_cells", [1000, 200], ids=["all", "a sample"])
+def test_empty_cells_change_no_pattern(most_cells, monkeypatch):
+    monkeypatch.setattr("cellgaps.cogaps.counts.sample.MAX_CELLS", most_cells)
+    counts = draw(mixtures(300, 3), n_genes=100, depth=200).data.X
+    padded = np.zeros((1200, 100), np.float32)
+    padded[::4] = counts.toarray()
+    clean, found = cg.factorize(counts, 3, seed=0), cg.factorize(padded, 3, seed=0)
+    assert_array_equal(found.gene_mean, clean.gene_mean)
+    assert_array_equal(found.cell_mean[::4], clean.cell_mean)
+    assert_allclose(found.patterns["share"], clean.patterns["share"])
+    assert found.markers()["gene"].equals(clean.markers()["gene"])
+    assert found.empty_cells.sum() == 900

@@ -3,6 +3,7 @@
 import logging
 import zlib
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,13 @@ import numpy.typing as npt
 
 from cellgaps.cogaps.counts.setup import count_problem
 from cellgaps.cogaps.models.normal import NormalProblem, as_one_sigma, read_uncertainty
+from cellgaps.cogaps.posterior import Floats
 from cellgaps.cogaps.problem import FixedFactor, Problem
 from cellgaps.cogaps.settings import FitOptions, ModelOptions
 from cellgaps.cogaps.transform import Transform, choose_transform
 from cellgaps.data.expression import Expression
+from cellgaps.data.rows import RowBlocks
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import gene_mask
 from cellgaps.running.checkpoint import fingerprint
@@ -29,6 +33,8 @@ class Prepared(NamedTuple):
     chosen: npt.NDArray[np.bool_]
     """A mask of the genes that the problem has."""
     fixed: FixedFactor | None
+    cell_totals: Floats
+    """Each cell's sum over those genes, as they were given."""
 
 
 def prepare(expression: Expression, options: ModelOptions, execution: Execution) -> Prepared:
@@ -40,11 +46,15 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
         fixed = FixedFactor.read(options.fixed_cells, expression.cell_names, "cell")
     held: dict[str, Any] = {fixed.option: fixed.values} if fixed else {}
 
-    if _model(expression, options, fixed, execution) == "counts":
+    model = _model(expression, options, fixed, execution)
+    totals = _cell_totals(expression.rows, chosen, execution)
+    if model == "counts":
         log.info("factorizing with the count model")
         picks = options.mask_var is None
-        counts = count_problem(expression, chosen, options.batch_key, held, options.earlier, picks, execution)
-        return Prepared(counts, Transform.to_counts(expression.scale), chosen, fixed)
+        counts = count_problem(
+            expression, chosen, totals > 0, options.batch_key, held, options.earlier, picks, execution
+        )
+        return Prepared(counts, Transform.to_counts(expression.scale), chosen, fixed, totals)
     transform = choose_transform(options.transform, expression, has_uncertainty=options.uncertainty is not None)
     log.info("factorizing %s with the published model", transform)
     matrix = transform.apply(expression.matrix)
@@ -55,7 +65,16 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
         problem = problem.with_one_sigma(sigma)
     elif options.uncertainty is not None:
         problem = problem.with_uncertainty(read_uncertainty(options.uncertainty, expression)[:, chosen])
-    return Prepared(replace(problem, **held), transform, chosen, fixed)
+    return Prepared(replace(problem, **held), transform, chosen, fixed, totals)
+
+
+def _cell_totals(rows: RowBlocks, genes: np.ndarray, execution: Execution) -> Floats:
+    shards = execution.shards(rows, here=rows.is_in_memory)
+    return shards.reduce(partial(_block_totals, genes), "adding up")[0][0]
+
+
+def _block_totals(genes: np.ndarray, _job: object, block: Matrix) -> tuple[list[np.ndarray], tuple[()]]:
+    return [(block @ genes).astype(np.float32)], ()
 
 
 def _origin(expression: Expression, chosen: npt.NDArray[np.bool_], transform: Transform) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import asdict, replace
-from functools import partial
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.subsets.passes import fit_in_parts, fit_in_subsets
 from cellgaps.cogaps.subsets.split import Split, check_split, has_data
 from cellgaps.data.expression import Expression
-from cellgaps.data.rows import RowBlocks
-from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.memory import require_memory
 from cellgaps.patterns.evidence import from_data, from_weights
@@ -33,7 +30,7 @@ def fit_patterns(
     kind: type[AnyFit], expression: Expression, n_patterns: object, options: FitOptions, execution: Execution
 ) -> AnyFit:
     """`kind` is the class of the result."""
-    problem, transform, chosen, fixed = prepare(expression, options, execution)
+    problem, transform, chosen, fixed, cell_totals = prepare(expression, options, execution)
     annotations = expression.to_anndata()[:, chosen].copy()
     if fixed and n_patterns not in (None, count := fixed.values.shape[1]):
         raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {count} patterns")
@@ -65,18 +62,16 @@ def fit_patterns(
         transform=transform,
         source=expression.source,
         marker_evidence=evidence,
-        cell_totals=_cell_totals(expression.rows, chosen, execution),
-        given=InputSummary(len(chosen), problem.matrix.shape, float(problem.matrix.data.sum(dtype=np.float64))),
+        cell_totals=cell_totals,
+        given=_summary(problem, len(chosen), cell_totals),
     )
 
 
-def _cell_totals(rows: RowBlocks, genes: np.ndarray, execution: Execution) -> np.ndarray:
-    shards = execution.shards(rows, here=rows.is_in_memory)
-    return shards.reduce(partial(_block_totals, genes), "adding up")[0][0]
-
-
-def _block_totals(genes: np.ndarray, _job: object, block: Matrix) -> tuple[list[np.ndarray], tuple[()]]:
-    return [(block @ genes).astype(np.float32)], ()
+def _summary(problem: Problem, n_genes: int, cell_totals: np.ndarray) -> InputSummary:
+    """The shape is that of an atlas's sample, if the total is only the sample's."""
+    n_learned, n_fitted_genes = problem.matrix.shape
+    n_cells = n_learned if n_learned < np.count_nonzero(cell_totals) else len(cell_totals)
+    return InputSummary(n_genes, (n_cells, n_fitted_genes), float(problem.matrix.data.sum(dtype=np.float64)))
 
 
 def _sample(

@@ -23,32 +23,36 @@ _UNUSUAL_SHARE = 0.25
 _PILOT = CountSettings(n_patterns=13, n_iterations=20, n_refits=0)
 
 
-def learning_cells(shards: Shards, batches: Batches, execution: Execution, *, keeps_rare: bool) -> np.ndarray | None:
-    """A random sample in which small batches have their part, or None for all the cells.
+def learning_cells(
+    shards: Shards, batches: Batches, has_counts: np.ndarray, execution: Execution, *, keeps_rare: bool
+) -> np.ndarray | None:
+    """The cells with counts, or a random sample of them in which small batches have their part. None is every cell.
 
     With `keeps_rare`, a quarter of it is the cells that a quick fit of another quarter explains worst.
     """
-    if (n_cells := shards.rows.shape[0]) <= MAX_CELLS:
-        return None
+    if len(cells := np.flatnonzero(has_counts)) <= MAX_CELLS:
+        return None if has_counts.all() else cells
     first = shards.rows.read(shards.rows.spans()[0])
     require_memory(_BYTES_PER_VALUE * MAX_CELLS * first.nnz / first.shape[0], f"learning from {MAX_CELLS:,} cells")
     # The smaller a cell's key, the sooner it is taken. A batch's part goes with the root of its size.
-    keys = np.random.default_rng(0).random(n_cells, np.float32) * np.sqrt(np.bincount(batches.codes))[batches.codes]
+    codes = batches.codes[cells]
+    keys = np.random.default_rng(0).random(len(cells), np.float32) * np.sqrt(np.bincount(codes))[codes]
     if keeps_rare:
         n_unusual = int(_UNUSUAL_SHARE * MAX_CELLS)
-        keys[_smallest(-_surprise(shards, batches, _smallest(keys, n_unusual), execution), n_unusual)] = -1
-    return _smallest(keys, MAX_CELLS)
+        surprise = _surprise(shards, batches, cells, cells[_smallest(keys, n_unusual)], execution)
+        keys[_smallest(-surprise, n_unusual)] = -1
+    return cells.take(_smallest(keys, MAX_CELLS))
 
 
 def _smallest(keys: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])[:count]
 
 
-def _surprise(shards: Shards, batches: Batches, pilot: np.ndarray, execution: Execution) -> np.ndarray:
-    """How far each cell's deviance under a fit of the `pilot` cells exceeds that of cells of its size."""
+def _surprise(
+    shards: Shards, batches: Batches, cells: np.ndarray, pilot: np.ndarray, execution: Execution
+) -> np.ndarray:
+    """How far the deviance of each of `cells`, under a fit of the `pilot` cells, exceeds that of cells of its size."""
     counts, job = shards.take(pilot, "reading a sample").astype(np.float32, copy=False), execution.job()
-    if not counts.nnz:
-        return np.zeros(len(batches.codes))
     sampled = batches.of_cells(pilot).measured(counts)
     chain = _native.CountChain(
         job, to_native(counts), gene_influence(counts, sampled, picks=True), sampled, None, _PILOT, 0
@@ -58,9 +62,8 @@ def _surprise(shards: Shards, batches: Batches, pilot: np.ndarray, execution: Ex
     profiles, _ = learn_profiles(counts, found["cells"], found["maps"], sampled, job)
     # Every gene counts here, since those of a type that the pilot missed did not look variable.
     influence = gene_influence(counts, sampled, picks=False)
-    (deviances, sizes), _ = shards.reduce(
-        partial(_misfit, profiles, influence), "looking for rare cells", batches.codes
-    )
+    misfits, _ = shards.reduce(partial(_misfit, profiles, influence), "looking for rare cells", batches.codes)
+    deviances, sizes = (each[cells] for each in misfits)
     surprise = np.zeros(len(sizes))
     for alike in np.array_split(np.argsort(sizes, kind="stable"), 100):
         low, middle, high = np.quantile(deviances[alike], [0.25, 0.5, 0.75])

@@ -55,19 +55,25 @@ def read_batches(batch_key: Any, obs: pd.DataFrame) -> tuple[Batches, tuple[str,
 def count_problem(
     expression: Expression,
     chosen: np.ndarray,
+    has_counts: np.ndarray,
     batch_key: Any,
     fixed: dict[str, Any],
     earlier: tuple[Posterior, np.ndarray] | None,
     picks: bool,
     execution: Execution,
 ) -> CountProblem:
-    """`earlier` is the fit whose gene weights are fixed, with the row in it of each chosen gene."""
+    """`earlier` is the fit whose gene weights are fixed, with the row in it of each chosen gene.
+
+    Cells that lack counts in the `chosen` genes, as in an unfiltered matrix, have no say in the patterns.
+    """
+    if not has_counts.any():
+        raise InputError("nothing is left to fit: every chosen gene is zero")
     shards = execution.shards(count_rows(expression).of_genes(chosen))
     batches, names = read_batches(batch_key, expression.annotations.obs)
-    cells = None if "fixed_cells" in fixed else learning_cells(shards, batches, execution, keeps_rare=not fixed)
+    cells = None
+    if "fixed_cells" not in fixed:
+        cells = learning_cells(shards, batches, has_counts, execution, keeps_rare=not fixed)
     counts = shards.rows.whole() if cells is None else shards.take(cells, "reading a sample")
-    if not counts.nnz:
-        raise InputError("nothing is left to fit: every chosen gene is zero")
     if (largest := counts.data.max()) > MAX_VALUE:
         raise InputError(f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}")
     counts, sampled = counts.astype(np.float32, copy=False), batches if cells is None else batches.of_cells(cells)

@@ -12,9 +12,10 @@ SAME_PATTERN = 0.9
 
 
 def total_weights(posterior: Posterior) -> np.ndarray:
-    """The sum of each pattern's part of the fitted matrix."""
-    genes, cells = (mean.sum(axis=0, dtype=np.float64) for mean in (posterior.gene_mean, posterior.cell_mean))
-    return np.asarray(genes * cells)
+    """The sum of each pattern's part of the fitted matrix. In the count model, all cells with counts weigh alike."""
+    counted = True if posterior.cell_sizes is None else posterior.cell_sizes[:, None] > 0
+    cells = posterior.cell_mean.sum(axis=0, dtype=np.float64, where=counted)
+    return np.asarray(posterior.gene_mean.sum(axis=0, dtype=np.float64) * cells)
 
 
 def order_by_weight(posterior: Posterior) -> np.ndarray:
