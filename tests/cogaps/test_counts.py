@@ -284,3 +284,14 @@ def test_empty_cells_change_no_pattern(most_cells, monkeypatch):
     assert_allclose(found.patterns["share"], clean.patterns["share"])
     assert found.markers()["gene"].equals(clean.markers()["gene"])
     assert found.empty_cells.sum() == 900
+
+
+def test_droplets_of_ambient_rna_are_not_learned_from(caplog):
+    counts = draw(mixtures(200, 3), n_genes=200, depth=600).data.X
+    soup = np.random.default_rng(0).poisson(2 * np.ravel(counts.sum(axis=0)) / counts.sum(), (2000, 200))
+    clean, found = (cg.factorize(each, 3, seed=0) for each in (counts, np.vstack([counts.toarray(), soup])))
+    assert_array_equal(found.gene_mean, clean.gene_mean)
+    assert found.markers()["gene"].equals(clean.markers()["gene"])
+    assert_array_equal(found.empty_cells, np.arange(2200) >= 200)
+    assert f"{soup.any(axis=1).sum():,} cells with under" in caplog.text
+    assert np.isfinite(found.residuals(np.vstack([counts.toarray(), soup]))).all()

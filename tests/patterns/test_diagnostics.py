@@ -59,7 +59,7 @@ def test_a_long_run_is_converged(fit, counts):
 def test_a_creeping_chain_is_not_converged(fit, counts, fall, words):
     falling = fit.trace.with_columns(chi_square=1e5 - np.linspace(0, 2 * fall, len(fit.trace)))
     chain = replace(fit, trace=falling)
-    found = diagnose(chain, [chain], NormalProblem(counts.X))
+    found = diagnose(chain, [chain], NormalProblem(counts.X), np.ones(3))
     assert found.r_hat > 2
     assert found.converged is False
     assert words in found.verdict

@@ -25,7 +25,10 @@ def planted(seed, sizes=(300, 150, 50, 12), n_genes=600):
 def with_evidence(made_up, counts, shares):
     fit = made_up(np.ones((counts.shape[1], shares.shape[1])), shares)
     return replace(
-        fit, marker_evidence=from_data(fit, as_expression(counts), np.ones(counts.shape[1], bool), Execution())
+        fit,
+        marker_evidence=from_data(
+            fit, as_expression(counts), *(np.ones(n, bool) for n in counts.shape[::-1]), Execution()
+        ),
     )
 
 

@@ -59,13 +59,16 @@ def _shares(cell_mean: np.ndarray, pattern_totals: np.ndarray) -> np.ndarray:
     return _ratio(parts, parts.sum(axis=1, keepdims=True))
 
 
-def from_data(fit: Posterior, expression: Expression, genes: np.ndarray, execution: Execution) -> MarkerEvidence:
-    """Regresses each gene's depth-normalised values on the cells' shares. The fit has the `genes` of this mask.
+def from_data(
+    fit: Posterior, expression: Expression, genes: np.ndarray, cells: np.ndarray, execution: Execution
+) -> MarkerEvidence:
+    """Regresses each gene's depth-normalised values on the cells' shares.
 
-    It reads the data twice, block by block, and keeps only sums the size of the genes.
+    `genes` is a mask of those that the fit has, and `cells` of those that count. This reads the data twice, block by
+    block, and keeps only sums the size of the genes.
     """
     rows, k = _linear_rows(expression), fit.cell_mean.shape[1]
-    effects, per_cell = None, list[np.ndarray]([fit.cell_mean])
+    effects, per_cell = None, list[np.ndarray]([fit.cell_mean, cells])
     if fit.batch_effects is not None and fit.batch_codes is not None and (fit.batch_effects != 1).any():
         effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
         effects[genes] = fit.batch_effects
@@ -120,6 +123,7 @@ def _in_block(
     _job: object,
     block: Matrix,
     cell_mean: np.ndarray,
+    is_counted: np.ndarray,
     batches: np.ndarray | None = None,
 ) -> tuple[Arrays, Arrays]:
     """Gives `sums_of` the block without the batches' effects, and its cells' shares and weights.
@@ -128,7 +132,7 @@ def _in_block(
     """
     if effects is not None and batches is not None:
         block = with_values(block, block.data / effects[block.indices, batches.repeat(np.diff(block.indptr))])
-    return (), sums_of(block, _shares(cell_mean, pattern_totals), np.sqrt(cell_totals(block))[:, None])
+    return (), sums_of(block, _shares(cell_mean, pattern_totals), np.sqrt(cell_totals(block) * is_counted)[:, None])
 
 
 # These two use einsum, because the bits of a product in BLAS can depend on its threads, which differ on workers.

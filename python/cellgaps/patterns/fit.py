@@ -51,7 +51,7 @@ class Fit(Posterior):
     marker_evidence: MarkerEvidence | None = None
     """What the data said of each gene in each pattern. Without it, markers rest on the weights and their SDs."""
     cell_totals: Floats | None = None
-    """Each cell's sum over the fitted genes, as they were given."""
+    """Each cell's sum over the fitted genes, as they were given. It is zero for the `empty_cells`."""
 
     @property
     def empty_genes(self) -> np.ndarray:
@@ -62,7 +62,10 @@ class Fit(Posterior):
 
     @property
     def empty_cells(self) -> np.ndarray:
-        """A mask of the cells without counts in the fitted genes. They mark nothing, and enter no test."""
+        """A mask of the cells without counts in the fitted genes. They mark nothing, and enter no test.
+
+        The count model adds empty droplets: those with under 100 genes, and under a tenth as many as the deeper cells.
+        """
         return self._looks_empty(self.cell_mean, self.cell_sd) if self.cell_totals is None else self.cell_totals == 0
 
     def _looks_empty(self, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:

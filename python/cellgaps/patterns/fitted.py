@@ -48,8 +48,9 @@ def residuals(
     expression, rows = as_expression(data, layer=layer), gene_rows(fit, genes)
     require_memory(16 * len(fit.cell_mean) * len(rows), f"the residuals of {len(rows):,} genes")
     whole = observed(fit, expression, np.arange(len(fit.gene_mean)))
-    total = whole.data.sum(dtype=np.float64)
-    if fit.given and fit.given.shape == whole.shape and not isclose(total, fit.given.total, rel_tol=_SAME_TOTAL):
+    learned = whole[~fit.empty_cells] if fit.model == "counts" else whole
+    total = learned.data.sum(dtype=np.float64)
+    if fit.given and fit.given.shape == learned.shape and not isclose(total, fit.given.total, rel_tol=_SAME_TOTAL):
         raise InputError(
             f"these are not the values that were fitted ({fit.transform}): give the data, with all its"
             f" {fit.given.n_genes:,} genes, and the layer that `factorize` was given"
@@ -68,7 +69,9 @@ def observed(fit: Fit, expression: Expression, rows: np.ndarray) -> Matrix:
         return _part(fit.transform.apply(expression.matrix), fit, expression, rows)
     # The very values that were fitted keep their scale, which the user may have had to state.
     totals = cell_totals(_part(expression.matrix, fit, expression, np.arange(len(fit.gene_mean))))
-    are_fitted = fit.cell_totals is not None and np.allclose(totals, fit.cell_totals, rtol=_SAME_TOTAL)
+    are_fitted = fit.cell_totals is not None and np.allclose(
+        totals * ~fit.empty_cells, fit.cell_totals, rtol=_SAME_TOTAL
+    )
     counts = count_rows(expression, fit.transform.input_scale if are_fitted else None)
     return _part(counts.whole(), fit, expression, rows)
 

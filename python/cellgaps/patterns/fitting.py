@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from cellgaps.cogaps.chains import Chain, Runner, require_room_for_results
-from cellgaps.cogaps.diagnostics.modes import best_of, order_by_weight, reordered
+from cellgaps.cogaps.diagnostics.modes import best_of, reordered, total_weights
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.prepare import prepare
@@ -31,7 +31,7 @@ def fit_patterns(
 ) -> AnyFit:
     """`kind` is the class of the result."""
     problem, transform, chosen, fixed, cell_totals = prepare(expression, options, execution)
-    annotations = expression.to_anndata()[:, chosen].copy()
+    annotations, is_cell = expression.to_anndata()[:, chosen].copy(), cell_totals > 0
     if fixed and n_patterns not in (None, count := fixed.values.shape[1]):
         raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {count} patterns")
     settings, n_chains = options.settings(count if fixed else n_patterns, problem.model), options.n_chains
@@ -42,13 +42,13 @@ def fit_patterns(
     agreed = asdict(settings) | {"n_chains": n_chains, "n_subsets": split and split.n_subsets}
     agreed |= {"split": split.side, "sample_weights": list(split.weights)} if split else {}
     runner = Runner(execution, problem, "factorize", agreed, **{"subsets": fingerprint(*split.groups)} if split else {})
-    posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
+    posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner, is_cell)
     if options.n_iterations is None and not diagnostics.converged and problem.model == "cogaps":
         log.info("%d iterations did not converge: running %d", settings.n_iterations, MOST_ITERATIONS)
         settings, runner.prefix = replace(settings, n_iterations=MOST_ITERATIONS), "longer_"
-        posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner)
+        posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner, is_cell)
     if options.uncertainty is None:
-        evidence = from_data(posterior, expression, chosen, execution)
+        evidence = from_data(posterior, expression, chosen, is_cell, execution)
     else:  # Entries that the user distrusts must not count, and the SDs have taken that into account.
         evidence = from_weights(posterior, has_data(problem, "genes"))
     return kind(
@@ -63,19 +63,12 @@ def fit_patterns(
         source=expression.source,
         marker_evidence=evidence,
         cell_totals=cell_totals,
-        given=_summary(problem, len(chosen), cell_totals),
+        given=InputSummary(len(chosen), problem.matrix.shape, float(problem.matrix.data.sum(dtype=np.float64))),
     )
 
 
-def _summary(problem: Problem, n_genes: int, cell_totals: np.ndarray) -> InputSummary:
-    """The shape is that of an atlas's sample, if the total is only the sample's."""
-    n_learned, n_fitted_genes = problem.matrix.shape
-    n_cells = n_learned if n_learned < np.count_nonzero(cell_totals) else len(cell_totals)
-    return InputSummary(n_genes, (n_cells, n_fitted_genes), float(problem.matrix.data.sum(dtype=np.float64)))
-
-
 def _sample(
-    problem: Problem, settings: Settings, split: Split | None, n_chains: int, runner: Runner
+    problem: Problem, settings: Settings, split: Split | None, n_chains: int, runner: Runner, is_cell: np.ndarray
 ) -> tuple[Posterior, Diagnostics, Subsets | None]:
     if split and problem.is_free:
         return fit_in_subsets(problem, settings, split, n_chains, runner)
@@ -86,7 +79,8 @@ def _sample(
         [fits] = runner.run(chains, "factorize", n_chains * settings.n_units, n_chains, list)
     kept = fits.index(best_of(fits))
     whole = problem.completed(fits[kept])
-    if problem.is_free:  # All the cells decide the order, since the sample of an atlas favours the unusual ones.
-        order = order_by_weight(whole)
-        whole, fits[kept] = reordered(whole, order), reordered(fits[kept], order)
-    return whole, diagnose(fits[kept], fits, problem, whole), None
+    totals = total_weights(whole, is_cell)  # These are of all the cells, since an atlas's sample favours unusual ones.
+    if problem.is_free:
+        order = np.argsort(-totals, kind="stable")
+        whole, fits[kept], totals = reordered(whole, order), reordered(fits[kept], order), totals[order]
+    return whole, diagnose(fits[kept], fits, problem, totals), None

@@ -107,7 +107,9 @@ def _opening(fit: Fit) -> list[str]:
     if fit.diagnostics.converged is not None:
         facts.append(f"The model is {fit.model!r}, and the seed is {fit.seed}.")
     if fit.cell_totals is not None and (fit.empty_cells.any() or fit.empty_genes.any()):
-        facts.append(f"There are no counts for {fit.empty_genes.sum():,} genes and {fit.empty_cells.sum():,} cells.")
+        facts.append(
+            f"{fit.empty_genes.sum():,} genes and {fit.empty_cells.sum():,} cells are empty, and enter no test."
+        )
     if fit.n_patterns > MAX_PLOTTED:
         facts.append(f"Plots show the first {MAX_PLOTTED} patterns.")
     return [

@@ -11,10 +11,9 @@ SAME_PATTERN = 0.9
 """The similarity from which two chains are taken to have found the same pattern."""
 
 
-def total_weights(posterior: Posterior) -> np.ndarray:
-    """The sum of each pattern's part of the fitted matrix. In the count model, all cells with counts weigh alike."""
-    counted = True if posterior.cell_sizes is None else posterior.cell_sizes[:, None] > 0
-    cells = posterior.cell_mean.sum(axis=0, dtype=np.float64, where=counted)
+def total_weights(posterior: Posterior, is_counted: np.ndarray | None = None) -> np.ndarray:
+    """The sum of each pattern's part of the fitted matrix, over the cells that are counted."""
+    cells = posterior.cell_mean.sum(axis=0, dtype=np.float64, where=True if is_counted is None else is_counted[:, None])
     return np.asarray(posterior.gene_mean.sum(axis=0, dtype=np.float64) * cells)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.diagnostics.mixing import effective_samples, halves, split_r_hat
-from cellgaps.cogaps.diagnostics.modes import SAME_PATTERN, similarities, total_weights
+from cellgaps.cogaps.diagnostics.modes import SAME_PATTERN, similarities
 from cellgaps.cogaps.diagnostics.trust import SOUND, grades, summary
 from cellgaps.cogaps.posterior import Posterior
 from cellgaps.cogaps.problem import Problem
@@ -104,10 +104,8 @@ class Diagnostics:
         return [f"{grade}: {reason}.{ending}" for grade, reason in grades(self.patterns, self.chains)]
 
 
-def diagnose(
-    kept: Posterior, chains: Sequence[Posterior], problem: Problem, whole: Posterior | None = None
-) -> Diagnostics:
-    """`kept` is one of `chains`, which all ran on `problem`. If that is a sample, `whole` is `kept` for all cells."""
+def diagnose(kept: Posterior, chains: Sequence[Posterior], problem: Problem, totals: np.ndarray) -> Diagnostics:
+    """`kept` is one of `chains`, which all ran on `problem`. `totals` are its patterns' total weights."""
     position = next(index for index, chain in enumerate(chains) if chain is kept)
     faults = [unsettled(chain, problem) for chain in chains]
     is_sampled = kept.settled is None
@@ -128,7 +126,7 @@ def diagnose(
         },
         nan_to_null=True,  # not fill_nan: a Polars query hangs in a forked child
     )
-    others, totals = np.delete(alike, position, axis=0), total_weights(whole or kept)
+    others = np.delete(alike, position, axis=0)
     by_pattern = pl.DataFrame(
         {
             "share": totals / (totals.sum() or 1),

@@ -13,7 +13,14 @@ import numpy as np
 import polars as pl
 
 from cellgaps.cogaps.chains import Chain, Runner
-from cellgaps.cogaps.diagnostics.modes import best_of, correlations, heaviest_first, order_by_weight, reordered
+from cellgaps.cogaps.diagnostics.modes import (
+    best_of,
+    correlations,
+    heaviest_first,
+    order_by_weight,
+    reordered,
+    total_weights,
+)
 from cellgaps.cogaps.diagnostics.verdict import Diagnostics, diagnose, empty_patterns, unsettled
 from cellgaps.cogaps.posterior import MATRICES, Floats, Posterior
 from cellgaps.cogaps.problem import Problem
@@ -144,7 +151,8 @@ def _joined(second: Posterior, third: Posterior, side: Axis) -> Posterior:
 
 
 def _diagnose(posterior: Posterior, problem: Problem, record: Subsets, chains: pl.DataFrame) -> Diagnostics:
-    whole, clusters = diagnose(posterior, [posterior], problem), record.matches["cluster"].to_numpy()
+    whole = diagnose(posterior, [posterior], problem, total_weights(posterior))
+    clusters = record.matches["cluster"].to_numpy()
     members = [np.flatnonzero(clusters == number) for number in range(len(whole.patterns))]
     subset_of, is_empty = record.matches["subset"].to_numpy(), whole.patterns["empty"]
     alike = [correlations(record.first_pass[:, each], record.first_pass[:, each]) for each in members]
