@@ -48,12 +48,17 @@ def make(path: Path, n_cells: int, n_genes: int, n_patterns: int) -> None:
             append_rows(path, {"X": block + added})
 
 
+def cpu_seconds() -> float:
+    """Of this process and of any workers that it started."""
+    return sum(sum(each.cpu_times()[:2]) for each in (psutil.Process(), *psutil.Process().children()))
+
+
 def watch_steps() -> dict[str, np.ndarray]:
-    """Adds up the seconds, and the bytes sent and received, under the label of each progress bar."""
+    """Adds up the seconds, the CPU time, and the bytes sent and received, under the label of each progress bar."""
     steps: dict[str, np.ndarray] = {}
 
     def now() -> np.ndarray:
-        return np.array([time.perf_counter(), *psutil.net_io_counters()[:2]])
+        return np.array([time.perf_counter(), cpu_seconds(), *psutil.net_io_counters()[:2]])
 
     class Watched(progress.tqdm):
         def __init__(self, desc: str, **options: Any) -> None:
@@ -76,27 +81,26 @@ def run(given: argparse.Namespace, n_workers: int) -> str:
         cluster = Client(given.scheduler)
     with cluster as client, measured() as cost:
         running = {"seed": 0, "progress": False, "executor": client, "max_memory": given.max_memory}
-        running["threads"], cpu = given.threads, time.process_time()
+        running["threads"], cpu = given.threads, cpu_seconds()
         if given.job == "factorize":
             fit = cg.factorize(given.file, given.k, **running)
         else:
             cells = cg.impute_to_file(given.file, given.output, **running)
-        cpu, steps = time.process_time() - cpu, dict(steps)
+        cpu, steps = cpu_seconds() - cpu, dict(steps)
     if given.job == "factorize":
         is_rare = np.arange(len(fit.cell_mean)) % RARE_EVERY == 0
         best = np.argmax(fit.cell_mean[is_rare].mean(axis=0) / fit.cell_mean.mean(axis=0))
         found = f"converged {fit.diagnostics.converged}, rare ROC {roc_auc_score(is_rare, fit.cell_mean[:, best]):.4f}"
         digest.update(fit.cell_mean.tobytes() + fit.gene_mean.tobytes())
     else:
-        found = f"{cost.seconds / len(cells) * 1e6:.0f} µs a cell, filled {cells['filled'].sum():,}"
+        found = f"{cpu / len(cells) * 1e6:.0f} µs of CPU a cell, filled {cells['filled'].sum():,}"
         with budgeted(None, has_workers=True):
             for block in as_expression(given.output).rows:
                 digest.update(block.data.tobytes() + block.indices.tobytes())
-    lines = [f"{given.job}, {given.scheduler or n_workers} workers: {cost.seconds:.1f} s, {cpu:.1f} s of CPU here"]
+    lines = [f"{given.job}, {given.scheduler or n_workers} workers: {cost.seconds:.1f} s, {cpu:.1f} s of CPU"]
     lines += [f"peak {cost.peak_mb:,.0f} MB, {found}, digest {digest.hexdigest()[:12]}"]
-    lines += [
-        f"{name}: {s:.1f} s, {out / 1e6:.1f} MB out, {into / 1e6:.1f} MB in" for name, (s, out, into) in steps.items()
-    ]
+    for name, (seconds, used, out, into) in steps.items():
+        lines += [f"{name}: {seconds:.1f} s, {used:.1f} s of CPU, {out / 1e6:.1f} MB out, {into / 1e6:.1f} MB in"]
     return "\n    ".join(lines)
 
 

@@ -24,8 +24,9 @@ from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix
 from cellgaps.metrics.matrices import entries_where, size_factors
 from cellgaps.sclrtc.depths import Cells
-from cellgaps.sclrtc.neighbors import Axes, nearest
+from cellgaps.sclrtc.neighbors import Axes
 from cellgaps.sclrtc.prepare import SAMPLE
+from cellgaps.sclrtc.search import nearest
 from cellgaps.sclrtc.settings import PRESETS, TOLERANCES
 
 FEW_GENES = 150

@@ -1,5 +1,4 @@
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from cellgaps.cogaps.counts.batches import Batches
 from cellgaps.cogaps.posterior import Floats
 from cellgaps.cogaps.settings import Settings
 from cellgaps.data.sparse import NativeCsr
-from cellgaps.sclrtc.depths import NativeCells
+from cellgaps.running.row_file import RowFile
+from cellgaps.sclrtc.depths import NativeCells, UnreadCells
 from cellgaps.sclrtc.problem import Problem
+from cellgaps.sclrtc.search import Lists
 from cellgaps.sclrtc.settings import Settings as ImputeSettings
 
 __version__: str
@@ -19,13 +20,7 @@ class Job:
     def __init__(self, threads: int, advance: Callable[[int], object]) -> None: ...
 
 def available_threads() -> int: ...
-def gather_rows(
-    path: Path,
-    places: npt.NDArray[np.uint64],
-    lengths: npt.NDArray[np.uint32],
-    columns: npt.NDArray[np.uint8],
-    values: npt.NDArray[np.uint8],
-) -> None: ...
+def gather_rows(file: RowFile, entries: npt.NDArray[np.uint8]) -> None: ...
 
 class Chain:
     units_done: int
@@ -80,14 +75,22 @@ def learn_axes(job: Job, cells: NativeCells, seed: int) -> list[npt.NDArray[np.f
 def project_on_axes(
     job: Job, cells: NativeCells, scalings: npt.NDArray[np.float32], loadings: npt.NDArray[np.float32]
 ) -> npt.NDArray[np.float32]: ...
-def nearest(
-    job: Job, points: npt.NDArray[np.float32], count: int, scanned: int
-) -> tuple[npt.NDArray[np.uint32], npt.NDArray[np.float32]]: ...
+def find_centres(job: Job, points: Floats) -> Floats: ...
+def find_homes(job: Job, points: Floats, centres: Floats) -> npt.NDArray[np.uint32]: ...
+def search_lists(
+    job: Job, lists: Lists, slots: Sequence[int], count: int, scanned: int
+) -> tuple[npt.NDArray[np.uint32], Floats]: ...
+def weigh_neighbors(job: Job, members: npt.NDArray[np.uint32], squares: Floats) -> None: ...
 def local_means(
     job: Job, cells: NativeCells, members: npt.NDArray[np.uint32], weights: npt.NDArray[np.float32]
 ) -> npt.NDArray[np.float32]: ...
 def paper_members(job: Job, linear: NativeCsr, k: int, p: int) -> npt.NDArray[np.uint32]: ...
-def impute_cells(job: Job, cells: NativeCells, problem: Problem, start: int, receive: Callable[..., None]) -> None: ...
+def impute_cells(
+    job: Job, cells: NativeCells, problem: Problem, span: Sequence[int], receive: Callable[..., None]
+) -> None: ...
+def impute_from_file(
+    job: Job, cells: UnreadCells, problem: Problem, span: Sequence[int], receive: Callable[..., None]
+) -> None: ...
 def complete_tensor(
     job: Job, rows: npt.NDArray[np.float32], settings: ImputeSettings
 ) -> tuple[npt.NDArray[np.float32], int, bool]: ...

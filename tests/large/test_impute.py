@@ -1,6 +1,7 @@
 """An imputation has the same bits in memory, from a file and on Dask."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,15 +9,16 @@ import anndata
 import numpy as np
 import psutil
 import pytest
+import scipy.sparse as sp
 
 import cellgaps as cg
+from cellgaps import _native
 from cellgaps.data.rows import RowBlocks
 from cellgaps.io import stores
 from cellgaps.jobs import stream
 from cellgaps.running import parts, tasks
 from cellgaps.running.checkpoint import Checkpoint
-from cellgaps.running.row_file import RowFile
-from cellgaps.sclrtc.problem import Problem
+from cellgaps.sclrtc.completing import Finished, read_rows
 
 BATCHES = {"batch_key": np.arange(300) % 3}
 
@@ -25,7 +27,10 @@ BATCHES = {"batch_key": np.arange(300) % 3}
 def as_an_atlas(monkeypatch, nothing_fits):
     """Nothing may load the whole matrix."""
     monkeypatch.setattr("cellgaps.sclrtc.prepare.SAMPLE", 200)
-    monkeypatch.setattr("cellgaps.sclrtc.prepare._CELLS_AT_ONCE", 70)
+    monkeypatch.setattr("cellgaps.sclrtc.prepare._VALUES_AT_ONCE", 3000)
+    monkeypatch.setattr("cellgaps.sclrtc.prepare.CELLS_PER_TASK", 70)
+    monkeypatch.setattr("cellgaps.sclrtc.search.CELLS_PER_TASK", 256)
+    monkeypatch.setattr("cellgaps.sclrtc.completing.PARTS_PER_TASK", 3)
     whole = RowBlocks.whole
     monkeypatch.setattr(RowBlocks, "whole", lambda rows: whole(rows) if rows.is_in_memory else pytest.fail("loaded"))
 
@@ -74,10 +79,45 @@ def test_a_checkpoint_from_memory_resumes_from_the_file_on_threads(check, stored
 def test_workers_read_and_write_their_own_rows(check, client, stored, counts, monkeypatch, options):
     monkeypatch.setattr(stores, "CHUNK", 1000)
     monkeypatch.setattr(stores, "MAX_NARROW_INDEX", 20_000)
-    monkeypatch.setattr(parts, "ENTRIES_PER_TASK", 7000)
-    monkeypatch.delattr(RowFile, "read")  # in this process alone
+    monkeypatch.setattr(parts, "PARTS_PER_TASK", 2)
+    monkeypatch.delattr(_native, "impute_from_file")  # in this process alone
     monkeypatch.delattr(stream, "_Writer")
     check(stored("csr.h5ad"), counts, "out.zarr", {"executor": client}, **options)
+
+
+def test_workers_share_the_search_of_one_batch(check, client, stored, counts, monkeypatch):
+    monkeypatch.setattr("cellgaps.sclrtc.search.FEWEST_SCANNED", 250)
+    monkeypatch.setattr("cellgaps.sclrtc.search.MOST_SCANNED", 250)
+    expected = cg.impute(counts, seed=0)
+    for step in ("project_on_axes", "find_homes", "impute_cells", "impute_from_file"):
+        monkeypatch.delattr(_native, step)  # in this process alone
+    search = _native.search_lists  # Only the sample's neighbours may be found here.
+    monkeypatch.setattr(_native, "search_lists", lambda *given: given[1].sizes.sum() == 200 and search(*given))
+    for data in (counts, stored("csr.h5ad")):
+        assert (cg.impute(data, seed=0, executor=client).matrix != expected.matrix).nnz == 0
+
+
+@pytest.mark.parametrize("resumed_on", ["dask", "nothing"])
+def test_workers_keep_their_parts_for_a_checkpoint(check, client, stored, counts, tmp_path, monkeypatch, resumed_on):
+    running, folder = {"executor": client, "checkpoint": tmp_path / "run"}, tmp_path / "run.parts"
+    check(stored("csr.h5ad"), counts, "out.zarr", running)
+    assert 10 * (tmp_path / "run.cells").stat().st_size < sum(file.stat().st_size for file in folder.iterdir())
+    with (tmp_path / "run.cells").open("rb") as journal:
+        names = [name.decode("utf-32-le") for name in re.findall(rb"(?:[0-9a-f]\0{3}){32}(?=\.)", journal.read())]
+    assert len(names) > 3
+    (folder / f"{names[2]}.npz").write_bytes(b"torn")
+    starts, append = [], Checkpoint.append
+    monkeypatch.setattr(Checkpoint, "append", lambda *given: (starts.append(given[1].start), append(*given)))
+    check(stored("csr.h5ad"), counts, "out.zarr", running | ({} if resumed_on == "dask" else {"executor": None}))
+    assert starts[0] == sum(len(read_rows(folder / f"{name}.npz").lengths) for name in names[:2])
+    assert {file.stem for file in folder.iterdir()} & set(names) == set(names[:2])
+
+
+def test_genes_and_counts_past_two_bytes(check, counts, tmp_path):
+    wide = sp.hstack([sp.csr_matrix((300, 2**16), dtype=np.float32), counts.X], format="csr")
+    for number, values in enumerate([wide, wide * 2**13]):
+        cg.write(values, tmp_path / f"{number}.h5ad")
+        check(tmp_path / f"{number}.h5ad", values)
 
 
 def test_workers_without_the_callers_files_are_sent_rows(check, client, stored, counts, monkeypatch):
@@ -91,15 +131,13 @@ def test_killing_a_worker_changes_no_bit(check, client, stored, counts, monkeypa
     victims = [min(client.run(os.getpid).values())]
     assert victims[0] in [child.pid for child in psutil.Process().children()]
 
-    def kill_midway(problem, start):
-        for number, task in enumerate(make_tasks(problem, start)):
-            if number == 3:
-                os.kill(victims.pop(), signal.SIGKILL)
-            yield task
+    def kill_at_the_first_block(*arguments):
+        if victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+        return rows(*arguments)
 
-    make_tasks = Problem.tasks
-    monkeypatch.setattr("cellgaps.sclrtc.problem.PARTS_PER_TASK", 1)
-    monkeypatch.setattr(Problem, "tasks", kill_midway)
+    rows = Finished.filed if name == "out.zarr" else Finished.taken
+    monkeypatch.setattr(Finished, rows.__name__, kill_at_the_first_block)
     monkeypatch.setattr(tasks, "_DASK_BYTES", 1)  # so that the first tasks are under way before the others are made
     monkeypatch.setattr(tasks, "_TASKS_PER_SLOT", 1)
     check(stored("csr.h5ad"), counts, name, {"executor": client})

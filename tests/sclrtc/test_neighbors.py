@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,6 +10,7 @@ from cellgaps import _native
 from cellgaps.data.scale import Scale
 from cellgaps.sclrtc import neighbors, prepare
 from cellgaps.sclrtc.depths import Cells
+from cellgaps.sclrtc.search import nearest
 from reference import sclrtc as reference
 
 JOB = _native.Job(2, int)
@@ -18,7 +21,8 @@ def as_cells(values):
 
 
 def search(points, count, scanned, threads=2):
-    return [table.reshape(-1, count) for table in _native.nearest(_native.Job(threads, int), points, count, scanned)]
+    with patch.multiple("cellgaps.sclrtc.search", FEWEST_SCANNED=scanned, MOST_SCANNED=scanned):
+        return nearest(points, count, _native.Job(threads, int))
 
 
 @pytest.mark.parametrize(("n", "dimensions", "count"), [(2, 3, 4), (5, 1, 9), (64, 20, 2), (65, 7, 30), (333, 32, 30)])

@@ -1,16 +1,18 @@
 """What `impute` and `impute_to_file` share: the checks of the input, and the run itself."""
 
 import logging
+import shutil
+import tempfile
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 import polars as pl
 
@@ -18,6 +20,7 @@ from cellgaps import _native
 from cellgaps.data.scale import Scale, ScaleName
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import ConvergenceWarning, InputError
+from cellgaps.io.atomic import scratch_folder
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.ledger import ledger
 from cellgaps.io.side.labels import cell_values, gene_mask
@@ -25,22 +28,20 @@ from cellgaps.memory import require_memory
 from cellgaps.options import RunOptions
 from cellgaps.results.imputation import Imputation, cell_table
 from cellgaps.running.checkpoint import fingerprint
+from cellgaps.running.crew import Crew
 from cellgaps.running.execution import Execution
-from cellgaps.running.row_file import RowFile
-from cellgaps.running.tasks import Call, Workers
-from cellgaps.sclrtc.depths import Totals, cells_of, totals_of
+from cellgaps.sclrtc.completing import Finished, complete, kept_in
+from cellgaps.sclrtc.depths import UNKNOWN_DEPTHS, AnyCells, Cells, Totals, UnreadCells, totals_of
 from cellgaps.sclrtc.prepare import Learned, learn
-from cellgaps.sclrtc.problem import BYTES_PER_TASK, Problem, complete, complete_cells
-from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
+from cellgaps.sclrtc.problem import Problem
+from cellgaps.sclrtc.rows import RowBuffer, Summary
 from cellgaps.sclrtc.settings import ImputeOptions, resolve_settings
 
 log = logging.getLogger("cellgaps")
 
-PerCell: TypeAlias = tuple[npt.NDArray[Any], ...]
-Left = TypeVar("Left")
-
-_BYTES_TO_SEARCH = 280
 _BYTES_PER_ENTRY = 9
+_SCRATCH_BYTES_PER_VALUE = 100
+"""For the copies of a value, and the imputed entries that wait to be fetched."""
 
 
 class ImputeJob:
@@ -83,96 +84,82 @@ class ImputeJob:
                 warnings.warn(f"{problem}. Delete it to have all cells imputed alike.", stacklevel=3)
         self._is_version_1 = binding is not self.options
         self._checkpoint = execution.resume("impute", binding, fingerprints, self.expression.source)
-        self.has_checkpoint = self._checkpoint.path is not None
         self.options |= {"seed": execution.seed, "scale_kind": judged.kind}
 
-    def problem(self, scratch: Path | None = None) -> Problem:
+    def crew_at(self, scratch: Path | None) -> Crew | None:
+        return Crew.at(self._execution.workers, scratch)
+
+    def problem(self, scratch: Path | None = None, crew: Crew | None = None) -> Problem:
         """Learns the neighbours, unless the checkpoint has them. Those in a version 1 checkpoint are out of date.
 
-        Rows that are not in memory, or that workers could read for themselves, are first copied into `scratch`.
+        Rows that are not in memory, or that a `crew` is to read, are first copied into `scratch`.
         """
         rows, scale, execution = self.expression.rows, self.expression.scale, self._execution
-        workers = self.workers_that_see(scratch)
-        shards = execution.shards(rows, here=rows.is_in_memory or not workers)
-        is_copied = workers or not rows.is_in_memory
-        measured = RowFile.write(shards, scratch / "rows") if scratch and is_copied else self.expression.matrix
-        require_memory(self._bytes_to_learn(), f"finding the neighbours of {rows.shape[0]:,} cells")
+        shards = execution.shards(rows, here=rows.is_in_memory or not crew)
+        cells: AnyCells
+        if scratch and (crew or not rows.is_in_memory):
+            cells = UnreadCells.copied(shards, scale, scratch)
+        else:
+            cells = Cells(self.expression.matrix, scale, *UNKNOWN_DEPTHS)
         if self._checkpoint.state and not self._is_version_1:
             learned = Learned(**self._checkpoint.state)
         else:
             totals, _ = shards.reduce(partial(_block_totals, scale), "adding up")
-            learned = learn(measured, scale, totals, self._batches, self._settings, execution, workers)
+            del shards  # so that workers let go of their rows
+            learned = learn(cells, totals, self._batches, self._settings, execution, crew)
         if not self._checkpoint.state:
             self._checkpoint.save(learned._asdict())
-        cells = cells_of(measured, scale, learned.sizes, learned.exposures)
+        cells = cells._replace(sizes=learned.sizes, exposures=learned.exposures)
         tables = learned.members, learned.weights, learned.amplified, learned.usable, learned.priors
         return Problem(cells, *tables, self._batches, self._wanted, self.options["sd"], self._settings)
 
-    def _bytes_to_learn(self) -> int:
-        """The table of neighbours, and during the search a second one and two copies of the largest batch's points."""
-        table, largest = 8 * self._settings.n_members, int(np.bincount(self._batches).max())
-        return 0 if self._checkpoint.state else table * len(self._batches) + max(table, _BYTES_TO_SEARCH) * largest
-
-    def workers_that_see(self, scratch: Path | None) -> Workers | None:
-        workers = self._execution.workers
-        return workers if workers and scratch and workers.ask(scratch.is_dir) else None
-
-    def impute(self, receive: Callable[[ImputedRows], None], scratch: Path | None = None) -> pl.DataFrame:
+    def impute(
+        self, receive: Callable[[Finished], None], scratch: Path | None = None, crew: Crew | None = None
+    ) -> list[Summary]:
         """Hands every block of cells to `receive`, in order: first those that the checkpoint kept, then the rest."""
-        problem, done = self.problem(scratch), 0
-        per_cell: list[PerCell] = []
+        problem, summaries, done = self.problem(scratch, crew), list[Summary](), 0
 
-        def deliver(rows: ImputedRows) -> None:
-            nonlocal done
-            done += len(rows.lengths)
-            per_cell.append(_per_cell(rows))
-            receive(rows)
+        def deliver(block: Finished) -> None:
+            summaries.append(block.summary)
+            receive(block)
 
-        def keep(rows: ImputedRows) -> None:
-            self._checkpoint.append(range(done, done + len(rows.lengths)), rows._asdict())
-            deliver(rows)
+        for block in kept_in(self._checkpoint):
+            cells = range(done, done := done + len(block.summary.lengths))
+            if self._is_version_1 and block.rows().values.dtype == np.float32:  # It kept blocks as the core gave them.
+                block = Finished.of(block.rows().finished(problem.cells.rows_of(cells).data))
+            deliver(block)
+        complete(problem, done, self._execution, crew, self._checkpoint, deliver)
+        return summaries
 
-        for rows in map(ImputedRows.from_journal, self._checkpoint.replay()):
-            if self._is_version_1 and rows.values.dtype == np.float32:  # It kept the blocks as the core gave them.
-                rows = rows.finished(self.expression.matrix[done : done + len(rows.lengths)].data)
-            deliver(rows)
-        complete(problem, done, self._execution, keep, is_shared=bool(self.workers_that_see(scratch)))
-        return self._table(per_cell)
-
-    def impute_on(
-        self, workers: Workers, scratch: Path, leave: Callable[[ImputedRows], Left], receive: Callable[[Left], None]
-    ) -> pl.DataFrame:
-        """Like `impute`, but without a checkpoint, and each block stays with its worker, which calls `leave` on it."""
-        problem, per_cell = self.problem(scratch), list[PerCell]()
-        with self._execution.bar("imputing", len(problem.members), "cell") as advance:
-
-            def deliver(outcome: tuple[PerCell, Left]) -> None:
-                per_cell.append(outcome[0])
-                receive(outcome[1])
-                advance(len(outcome[0][0]))
-
-            calls = (Call(partial(_complete_and, leave), part) for part in problem.tasks(0))
-            workers.call(calls, deliver, n_bytes=BYTES_PER_TASK)
-        return self._table(per_cell)
-
-    def _table(self, per_cell: list[PerCell]) -> pl.DataFrame:
-        return cell_table(self.expression.cell_names, *map(np.concatenate, zip(*per_cell, strict=True)))
+    def table(self, summaries: list[Summary]) -> pl.DataFrame:
+        _, *columns = map(np.concatenate, zip(*summaries, strict=True))
+        return cell_table(self.expression.cell_names, *columns)
 
     def in_memory(self) -> Imputation:
         buffer, expression = RowBuffer(), self.expression
         advice = "holding the imputed matrix (impute_to_file does not hold it)"
-        require_memory(_BYTES_PER_ENTRY * expression.matrix.nnz, advice)
+        if expression.rows.is_in_memory:
+            require_memory(_BYTES_PER_ENTRY * expression.matrix.nnz, advice)
         context = copy_context()  # The core hands over its blocks on a thread that does not know this call's budget.
 
-        def append(rows: ImputedRows) -> None:
-            context.run(require_memory, _BYTES_PER_ENTRY * len(rows.values), advice)
-            buffer.append(rows)
+        def append(block: Finished) -> None:
+            context.run(require_memory, _BYTES_PER_ENTRY * int(block.summary.lengths.sum()), advice)
+            buffer.append(block.taken(scratch))
 
-        cells = self.impute(append)
+        with self._scratch() as scratch:
+            cells = self.table(self.impute(append, scratch, self.crew_at(scratch)))
         whole, kept = buffer.joined(), expression.to_anndata(layers=True)
         matrix = whole.to_matrix(kept.n_vars)
         sd = with_values(matrix, whole.sds) if self.options["sd"] else None
         return Imputation(matrix, cells, self.options, sd, whole.filled, kept, tuple(ledger().inputs))
+
+    def _scratch(self) -> AbstractContextManager[Path | None]:
+        """A temporary folder for Dask's workers, if it has room. Sending them rows would repeat each some 30 times."""
+        workers, rows, folder = self._execution.workers, self.expression.rows, Path(tempfile.gettempdir())
+        if not (workers and workers.client) or (lengths := rows.source.lengths()) is None:
+            return nullcontext()
+        has_room = shutil.disk_usage(folder).free > _SCRATCH_BYTES_PER_VALUE * int(lengths.sum(dtype=np.int64))
+        return scratch_folder(folder / "rows") if has_room else nullcontext()
 
     def report(self, cells: pl.DataFrame) -> None:
         if alone := np.count_nonzero(cells["left_alone"].to_numpy()):
@@ -184,12 +171,3 @@ class ImputeJob:
 
 def _block_totals(scale: Scale, _job: _native.Job, block: Matrix) -> tuple[tuple[Totals, Totals], tuple[()]]:
     return totals_of(scale, block), ()
-
-
-def _per_cell(rows: ImputedRows) -> PerCell:
-    return rows.marked(rows.filled), rows.steps, rows.converged, rows.left_alone
-
-
-def _complete_and(leave: Callable[[ImputedRows], Left], problem: Problem, job: _native.Job) -> tuple[PerCell, Left]:
-    rows = complete_cells(problem, job)
-    return _per_cell(rows), leave(rows)

@@ -1,5 +1,6 @@
 """Writes an imputation to .h5ad or .zarr as its blocks come, so that it need not fit in memory."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,10 +24,12 @@ from cellgaps.results.imputation import (
     record_cells,
     save_annotated,
 )
-from cellgaps.running.parts import Part, join_parts, leave_parts
+from cellgaps.running.parts import Part, join_parts
+from cellgaps.sclrtc.completing import Finished, read_rows
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 
 BUFFER_BYTES = 2**25
+_FILLED, _SD = f"layers/{KEY}_filled", f"layers/{KEY}_sd"
 
 _Matrices: TypeAlias = Callable[[ImputedRows], dict[str, Matrix]]
 
@@ -43,28 +46,35 @@ def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
     with atomic_output(path) as draft:
         save_annotated(data, draft)
         matrices, scratch = partial(_matrices, data.n_vars, job.options["sd"]), draft.parent / "scratch"
+        del data, blank
         scratch.mkdir()
-        if suffix_of(path) == ".zarr" and not job.has_checkpoint and (workers := job.workers_that_see(scratch)):
-            left: list[dict[str, Part]] = []
-            cells = job.impute_on(workers, scratch, partial(_leave, scratch, matrices), left.append)
-            for name in left[0]:
-                join_parts(draft, name, [parts[name] for parts in left], workers)
+        if (crew := job.crew_at(scratch)) and suffix_of(path) == ".zarr":
+            parts = list[Part]()
+            summaries = job.impute(lambda block: parts.append(_part(block.filed(scratch))), scratch, crew)
+            join_parts(draft, parts, partial(_load, matrices), crew.workers)
         else:
             writer = _Writer(draft, matrices)
-            cells = job.impute(writer.append, scratch)
+            summaries = job.impute(lambda block: writer.append(block.taken(scratch)), scratch, crew)
             writer.flush()
+        shutil.rmtree(scratch, ignore_errors=True)
+        cells = job.table(summaries)
         overwrite(draft, {f"obs/{KEY}_{name}": cells[name].to_numpy() for name in CELL_COLUMNS})
     return cells
 
 
 def _matrices(n_genes: int, with_sds: bool, block: ImputedRows) -> dict[str, Matrix]:
     matrix = block.to_matrix(n_genes)
-    sd = {f"layers/{KEY}_sd": with_values(matrix, block.sds)} if with_sds else {}
-    return {"X": matrix, f"layers/{KEY}_filled": filled_matrix(matrix, block.filled, block.marked(block.filled)), **sd}
+    sd = {_SD: with_values(matrix, block.sds)} if with_sds else {}
+    return {"X": matrix, _FILLED: filled_matrix(matrix, block.filled, block.marked(block.filled)), **sd}
 
 
-def _leave(folder: Path, matrices: _Matrices, block: ImputedRows) -> dict[str, Part]:
-    return leave_parts(folder, matrices(block))
+def _part(block: Finished) -> Part:
+    assert block.file
+    return Part(block.file, {"X": block.summary.lengths, _SD: block.summary.lengths, _FILLED: block.summary.n_filled})
+
+
+def _load(matrices: _Matrices, file: Path) -> dict[str, Matrix]:
+    return matrices(read_rows(file))
 
 
 class _Writer:

@@ -56,11 +56,11 @@ class Checkpoint:
     def opened(self, path: FilePath, header: Header, seed: int | None) -> Iterator[None]:
         """Takes the file for this run alone, and reads it if it exists. One from another run is refused and kept."""
         path = _reserved(path)
-        journal = _reserved(f"{path}.cells")
+        journal = _reserved(f"{path}.cells"), _reserved(f"{path}.parts", folder=True).absolute()
         with locked(path.resolve().with_name(f".{path.resolve().name}.lock")) as is_ours:
             if not is_ours:
                 raise InputError(f"another run is using the checkpoint {path}: wait for it, or give another path")
-            self._header, self._journal = json.dumps(header._asdict()), Journal(journal)
+            self._header, self._journal = json.dumps(header._asdict()), Journal(*journal)
             if path.exists():
                 stored, self.state = read_checkpoint(path)
                 self.seed, self._run = int(self.state.pop("seed", self.seed)), str(self.state.pop("run", self._run))
@@ -89,6 +89,17 @@ class Checkpoint:
             if self.path and (arrays := state()):
                 self.save(arrays)
 
+    def folder_for_blocks(self) -> Path | None:
+        """Makes NAME.parts, where workers can leave the blocks that the journal then only names."""
+        if not self.path:
+            return None
+        self._journal.folder.mkdir(exist_ok=True)
+        return self._journal.folder
+
+    def file_of(self, block: State) -> Path | None:
+        """Where a block of `replay` lies, if it has a file of its own."""
+        return self._journal.folder / str(block["part"]) if "part" in block else None
+
     def replay(self) -> Iterator[State]:
         """Yields the journal's blocks, from the first cell on. Go through them all before you `append`."""
         return self._journal.replay(self._run) if self.path else iter(())
@@ -111,11 +122,11 @@ def read_checkpoint(path: Path) -> tuple[Header, dict[str, npt.NDArray[Any]]]:
     raise InputError(f"{path} was written by a newer cellgaps: upgrade to resume from it")
 
 
-def _reserved(name: FilePath) -> Path:
+def _reserved(name: FilePath, *, folder: bool = False) -> Path:
     """A checkpoint is read as well as written, so it may harm no input, and no output may harm it."""
     account = ledger()
     outputs = dict(account.outputs)
-    path = check_output(name)
+    path = check_output(name, folder=folder)
     account.outputs = outputs
     account.read(path, "the checkpoint")
     return path

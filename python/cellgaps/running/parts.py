@@ -1,15 +1,13 @@
 """Lets workers write the sparse matrices of a Zarr store, so that no value passes through the caller.
 
-Where a row belongs is known only once all the rows before it are. So workers first leave their parts in a scratch
-folder, and then each copies from those a run of whole chunks, which no other worker touches.
+Where a row belongs is known only once all the rows before it are. So workers first leave their parts in files, and
+then each copies from those a run of whole chunks, which no other worker touches.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-from uuid import uuid4
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,49 +18,58 @@ from cellgaps.io.stores import allocate_rows, write_entries
 from cellgaps.progress import progress_bar
 from cellgaps.running.tasks import Call, Workers
 
-ENTRIES_PER_TASK = 2**23
+PARTS_PER_TASK = 8
+
+Load: TypeAlias = Callable[[Path], Mapping[str, Matrix]]
+"""Gives the consecutive rows that one file holds of each matrix, under the matrix's place in the store."""
 
 
 class Part(NamedTuple):
-    """Some consecutive rows of one matrix, which wait in a file."""
-
     file: Path
-    lengths: Cells
-    empty: Matrix
-    """It has no rows, but the width and the type of the matrix."""
+    lengths: Mapping[str, Cells]
+    """The lengths of its rows in each matrix."""
 
 
-def leave_parts(folder: Path, matrices: Mapping[str, Matrix]) -> dict[str, Part]:
-    """Runs on a worker. Each file has a name of its own, since Dask may run a task twice."""
-    parts = {}
-    for name, matrix in matrices.items():
-        parts[name] = Part(folder / f"{uuid4().hex}.npz", np.diff(matrix.indptr), matrix[:0])
-        np.savez(parts[name].file, data=matrix.data, indices=matrix.indices)
-    return parts
+class _Share(NamedTuple):
+    """A task's share of one matrix: the entries that it writes, and the first entry of the first file that it reads."""
+
+    entries: range
+    first: int
+    chunk: int
 
 
-def join_parts(store: Path, name: str, parts: Sequence[Part], workers: Workers) -> None:
-    """Has the workers write one matrix of the store from all its parts, which must be in order."""
-    chunk = allocate_rows(store, name, np.concatenate([part.lengths for part in parts]), parts[0].empty)
-    edges = np.cumsum([0, *(part.lengths.sum(dtype=np.int64) for part in parts)]).tolist()
-    starts = range(0, edges[-1], max(ENTRIES_PER_TASK // chunk, 1) * chunk)
+def join_parts(store: Path, parts: Sequence[Part], load: Load, workers: Workers) -> None:
+    """Has the workers write the matrices from all their parts, which must be in order."""
+    chunks, edges = {}, {}
+    for name, like in load(parts[0].file).items():
+        chunks[name] = allocate_rows(store, name, np.concatenate([part.lengths[name] for part in parts]), like)
+        edges[name] = np.cumsum([0, *(part.lengths[name].sum(dtype=np.int64) for part in parts)])
 
-    def call(start: int) -> Call:
-        stop = min(start + starts.step, edges[-1])
-        needed = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
-        pieces = [(parts[at].file, slice(max(start - edges[at], 0), stop - edges[at])) for at in needed]
-        return Call(partial(_copy, store, name, start), pieces)
+    def call(first: int) -> Call:
+        """A task writes the chunks that begin in its parts, and so may need the next few too."""
+        stop, shares, end = min(first + PARTS_PER_TASK, len(parts)), {}, first
+        for name, chunk in chunks.items():
+            entries = range(*np.minimum(-(-edges[name][[first, stop]] // chunk) * chunk, edges[name][-1]).tolist())
+            shares[name] = _Share(entries, int(edges[name][first]), chunk)
+            end = max(end, int(np.searchsorted(edges[name], entries.stop)) if entries else first)
+        return Call(partial(_copy, store, load, shares), [part.file for part in parts[first:end]])
 
-    with progress_bar("writing", len(starts), "part") as advance:
-        workers.call(map(call, starts), lambda _: advance(1))
-    for part in parts:
-        part.file.unlink()
+    firsts = range(0, len(parts), PARTS_PER_TASK)
+    with progress_bar("writing", len(firsts), "part") as advance:
+        workers.call(map(call, firsts), lambda _: advance(1))
 
 
-def _copy(store: Path, name: str, start: int, pieces: list[tuple[Path, slice]], _job: _native.Job) -> None:
-    for array in ("data", "indices"):
-        values = []
-        for file, entries in pieces:
-            with np.load(file) as part:
-                values.append(part[array][entries])
-        write_entries(store, f"{name}/{array}", start, np.concatenate(values))
+def _copy(store: Path, load: Load, shares: Mapping[str, _Share], files: list[Path], _job: _native.Job) -> None:
+    """Holds one part at a time, and what it leaves over of a chunk."""
+    seen, waiting = {name: share.first for name, share in shares.items()}, dict[str, np.ndarray]()
+    for file in files:
+        for name, matrix in load(file).items():
+            (entries, _, chunk), first = shares[name], seen[name]
+            seen[name] += matrix.nnz
+            stop = min(seen[name], entries.stop)
+            ours = slice(max(entries.start - first, 0), max(stop - first, 0))
+            for array, values in ((f"{name}/data", matrix.data), (f"{name}/indices", matrix.indices)):
+                values = np.concatenate([waiting.get(array, values[:0]), values[ours]])
+                if n_ready := len(values) if stop == entries.stop else len(values) // chunk * chunk:
+                    write_entries(store, array, stop - len(values), values[:n_ready])
+                waiting[array] = values[n_ready:].copy()

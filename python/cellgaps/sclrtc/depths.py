@@ -1,13 +1,17 @@
 """Cells with their depths, which make their values comparable and say how many molecules stand behind them."""
 
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from cellgaps.data.rows import InMemory
 from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, NativeCsr, to_native, with_values
 from cellgaps.running.row_file import RowFile
+from cellgaps.running.shards import Shards
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 Totals: TypeAlias = npt.NDArray[np.float64]
@@ -15,6 +19,7 @@ Rows: TypeAlias = npt.NDArray[np.intp]
 
 TOTAL_WITHOUT_COUNTS = 1e6
 """Values that are no counts, such as FPKM, are compared as parts per million."""
+UNKNOWN_DEPTHS = np.empty(0, np.float32), np.empty(0, np.float32)
 
 
 class NativeCells(NamedTuple):
@@ -41,37 +46,53 @@ class Cells(NamedTuple):
     def loaded(self) -> Self:
         return self
 
+    def rows_of(self, span: range) -> Matrix:
+        return InMemory(self.measured).read(span)
+
     def native(self) -> NativeCells:
-        linear = with_values(self.measured, self.scale.to_linear(self.measured.data))
-        return NativeCells(to_native(linear), self.sizes, self.exposures)
+        return NativeCells(to_native(linear_of(self.scale, self.measured)), self.sizes, self.exposures)
 
 
 class UnreadCells(NamedTuple):
     """`Cells` whose rows are still in a file."""
 
-    file: RowFile
+    measured: RowFile
+    linear: RowFile
+    """The values as the core takes them. It reads each some 30 times, so they are converted beforehand."""
     scale: Scale
     sizes: Floats
     exposures: Floats
 
+    @classmethod
+    def copied(cls, shards: Shards, scale: Scale, folder: Path) -> Self:
+        """Copies the rows into `folder`. The sizes and exposures are left empty."""
+        measured = linear = RowFile.write(shards, folder / "measured")
+        if not scale.is_linear or measured.dtype != np.float32:
+            linear = RowFile.write(shards, folder / "linear", partial(linear_of, scale))
+        return cls(measured, linear, scale, *UNKNOWN_DEPTHS)
+
     def take(self, rows: Rows) -> Self:
-        return self._replace(file=self.file[rows], sizes=self.sizes[rows], exposures=self.exposures[rows])
+        measured = self.measured[rows]
+        linear = measured if self.linear is self.measured else self.linear[rows]
+        return type(self)(measured, linear, self.scale, self.sizes[rows], self.exposures[rows])
 
     @property
     def lengths(self) -> npt.NDArray[np.integer]:
-        return self.file.lengths
+        return self.measured.lengths
 
     def loaded(self) -> Cells:
-        return Cells(self.file.read(), self.scale, self.sizes, self.exposures)
+        return Cells(self.measured.read(), self.scale, self.sizes, self.exposures)
+
+    def rows_of(self, span: range) -> Matrix:
+        return self.measured[span.start : span.stop].read()
 
 
 AnyCells: TypeAlias = Cells | UnreadCells
 
 
-def cells_of(measured: "Matrix | RowFile", scale: Scale, sizes: Floats, exposures: Floats) -> AnyCells:
-    if isinstance(measured, RowFile):
-        return UnreadCells(measured, scale, sizes, exposures)
-    return Cells(measured, scale, sizes, exposures)
+def linear_of(scale: Scale, block: Matrix) -> Matrix:
+    """The block on the linear scale, in single precision."""
+    return with_values(block, to_native(with_values(block, scale.to_linear(block.data))).values)
 
 
 def totals_of(scale: Scale, block: Matrix) -> tuple[Totals, Totals]:

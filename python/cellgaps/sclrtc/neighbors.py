@@ -1,6 +1,5 @@
-"""Chooses the cells of every tensor, within one batch."""
+"""What makes cells alike, within one batch: their places on principal axes, or the paper's correlations."""
 
-import math
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -12,8 +11,6 @@ from cellgaps.sclrtc.depths import Cells, Floats, NativeCells
 
 Members: TypeAlias = npt.NDArray[np.uint32]
 
-FEWEST_SCANNED, MOST_SCANNED = 12_000, 32_000
-"""The bounds on how many others a cell is compared with. Up to the first, the search is exact."""
 RARE = 3
 """The paper sets aside the genes that are seen in this many cells or fewer."""
 
@@ -40,13 +37,6 @@ class Axes(NamedTuple):
         points -= self.centre
         points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
         return points
-
-
-def nearest(points: Floats, count: int, job: _native.Job) -> tuple[Members, Floats]:
-    """The `count` cells of each cell's tensor, itself first, and their weights. The job advances by one a cell."""
-    scanned = int(np.clip(32 * math.sqrt(len(points)), FEWEST_SCANNED, MOST_SCANNED))
-    members, weights = _native.nearest(job, points, count, scanned)
-    return members.reshape(-1, count), weights.reshape(-1, count)
 
 
 def usable_genes(cells: Cells) -> npt.NDArray[np.bool_]:

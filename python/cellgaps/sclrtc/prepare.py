@@ -8,19 +8,28 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
-from cellgaps.data.scale import Scale
-from cellgaps.data.sparse import Matrix
+from cellgaps.memory import require_memory
+from cellgaps.progress import Advance
+from cellgaps.running.crew import Alone, Crew, Hands, spans
 from cellgaps.running.execution import Execution
-from cellgaps.running.row_file import RowFile
-from cellgaps.running.tasks import Call, Workers
-from cellgaps.sclrtc.depths import AnyCells, Floats, Rows, Totals, cells_of, depths_in_batch
-from cellgaps.sclrtc.neighbors import Axes, Members, most_correlated, nearest, usable_genes
+from cellgaps.running.tasks import Call
+from cellgaps.sclrtc.depths import AnyCells, Cells, Floats, Rows, Totals, depths_in_batch
+from cellgaps.sclrtc.neighbors import Axes, Members, most_correlated, usable_genes
 from cellgaps.sclrtc.priors import AMPLIFIED, are_molecules, learn_priors
+from cellgaps.sclrtc.search import CELLS_PER_TASK, Lists, nearest
 from cellgaps.sclrtc.settings import Settings
 
 SAMPLE = 30_000
 """The axes and the priors of a batch are learned from at most this many of its cells."""
-_CELLS_AT_ONCE = 2**13
+LARGE_BATCH = 1_000_000
+"""Workers share the search of a batch with more cells than this, or with most of them. They take others whole."""
+_VALUES_AT_ONCE = 2**20
+_STEPS = 2
+"""The bar counts every cell as it is placed, and again as its neighbours are found."""
+_BYTES_FOR_AXES, _BYTES_FOR_PRIORS = 12, 32
+"""What learning them adds for each value of the sample."""
+_BYTES_PER_POINT = 170
+"""A cell's coordinates, with its share of the empty slots and of the arrays that sort it."""
 
 
 class Learned(NamedTuple):
@@ -44,19 +53,22 @@ class _LearnedBatch(NamedTuple):
 
 
 def learn(
-    measured: "Matrix | RowFile",
-    scale: Scale,
+    cells: AnyCells,
     totals: Sequence[Totals],
     codes: npt.NDArray[np.uint32],
     settings: Settings,
     execution: Execution,
-    workers: Workers | None,
+    crew: Crew | None,
 ) -> Learned:
     """`totals` are what `totals_of` gives, and `codes` numbers each cell's batch from zero.
 
-    `workers` must be able to read the file of `measured`. They each take whole batches.
+    The depths of `cells` are not yet known. The `crew` must be able to read their file.
     """
-    (n_cells, n_genes), n_batches, (linear, counted) = measured.shape, int(codes.max()) + 1, totals
+    (n_cells, n_genes), n_batches, (linear, counted) = cells.measured.shape, int(codes.max()) + 1, totals
+    batches = split_batches(codes, np.flatnonzero(linear))
+    largest, table = max(map(len, batches)), 8 * settings.n_members
+    n_bytes = largest * (_BYTES_PER_POINT + max(table, _BYTES_PER_POINT)) + (largest < n_cells) * n_cells * table
+    require_memory(n_bytes + 8 * n_cells, f"finding the neighbours of {n_cells:,} cells")
     learned = Learned(
         np.ones(n_cells, np.float32),
         np.ones(n_cells, np.float32),
@@ -67,7 +79,7 @@ def learn(
         np.zeros((n_batches, 3, n_genes if settings.replace_observed else 0), np.float32),
     )
     learned.members[linear == 0] = _native.ABSENT
-    batches, everyone = split_batches(codes, np.flatnonzero(linear)), cells_of(measured, scale, *learned[:2])
+    everyone = cells._replace(sizes=learned.sizes, exposures=learned.exposures)
     if settings.neighbors == "components" or settings.zeros != "all":
         for rows in batches:
             learned.sizes[rows], learned.exposures[rows] = depths_in_batch(linear[rows], counted[rows])
@@ -76,30 +88,39 @@ def learn(
         return everyone if len(rows) == n_cells else everyone.take(rows)
 
     def keep(rows: Rows, batch: _LearnedBatch) -> None:
-        numbers, code = np.append(rows, _native.ABSENT).astype(np.uint32), codes[rows[0]]
-        for span in _spans(len(rows)):
-            learned.members[rows[span]] = numbers[np.minimum(batch.members[span], len(rows))]
-        learned.weights[rows], learned.exposures[rows] = batch.weights, batch.exposures
+        nonlocal learned
+        if len(rows) == n_cells:
+            learned = learned._replace(members=batch.members, weights=batch.weights)
+        else:
+            numbers = np.append(rows, _native.ABSENT).astype(np.uint32)
+            for start in range(0, len(rows), CELLS_PER_TASK):
+                span = slice(start, start + CELLS_PER_TASK)
+                learned.members[rows[span]] = numbers[np.minimum(batch.members[span], len(rows))]
+            learned.weights[rows] = batch.weights
+        learned.exposures[rows], code = batch.exposures, codes[rows[0]]
         learned.amplified[code] = np.median(batch.exposures) <= 1 / AMPLIFIED
         if settings.zeros == "all":
             learned.usable[code] = usable_genes(cells_in(rows).loaded())
         if settings.replace_observed:
             learned.priors[code] = batch.priors
 
-    learn_batch, waiting = partial(_learn_batch, settings, execution.seed), iter(batches)
-    steps = 2 if settings.neighbors == "correlation" else 1
-    with execution.bar("neighbours", steps * sum(map(len, batches)), "step") as advance:
+    learn_batch = partial(_learn_batch, settings, execution.seed)
+    with execution.bar("neighbours", _STEPS * sum(map(len, batches)), "step") as advance:
+        small = list[Rows]()
+        for rows in batches:
+            if crew and len(rows) <= min(LARGE_BATCH, n_cells / 2):
+                small.append(rows)
+            else:
+                keep(rows, learn_batch(cells_in(rows), execution.job(), crew, advance, execution.job(advance)))
+        waiting = iter(small)
 
         def keep_next(batch: _LearnedBatch) -> None:
             keep(next(waiting), batch)
-            advance(steps * len(batch.members))
+            advance(_STEPS * len(batch.members))
 
-        if workers and len(batches) > 1:
-            calls = (Call(learn_batch, cells_in(rows)) for rows in batches)
-            workers.call(calls, keep_next, n_bytes=8 * settings.n_members * max(map(len, batches)))
-        else:
-            for rows in batches:
-                keep(rows, learn_batch(cells_in(rows), execution.job(), execution.job(advance)))
+        if crew and small:
+            calls = (Call(learn_batch, cells_in(rows)) for rows in small)
+            crew.workers.call(calls, keep_next, n_bytes=table * max(map(len, small)))
     return learned
 
 
@@ -109,38 +130,65 @@ def split_batches(codes: npt.NDArray[np.uint32], rows: Rows) -> list[Rows]:
     return np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1)
 
 
-def _spans(n_cells: int) -> list[slice]:
-    return [slice(start, min(start + _CELLS_AT_ONCE, n_cells)) for start in range(0, n_cells, _CELLS_AT_ONCE)]
+def _place(shared: tuple[Axes, AnyCells], span: range, job: _native.Job) -> Floats:
+    axes, cells = shared
+    n_values = int(cells.lengths[span.start : span.stop].sum())
+    pieces = np.array_split(np.arange(span.start, span.stop), min(1 + n_values // _VALUES_AT_ONCE, len(span)))
+    return np.concatenate([axes.place(cells.take(rows).loaded().native(), job) for rows in pieces])
 
 
-def _place(axes: Axes, cells: AnyCells, job: _native.Job) -> Floats:
+def _points(axes: Axes, cells: AnyCells, hands: Hands, advance: Advance) -> Floats:
     points = np.empty((len(cells.sizes), len(axes.centre)), np.float32)
-    for span in _spans(len(points)):
-        points[span] = axes.place(cells.take(np.arange(span.start, span.stop)).loaded().native(), job)
+
+    def keep(span: range, found: Floats) -> None:
+        points[span.start : span.stop] = found
+        advance(len(span))
+
+    hands.map(_place, (axes, cells), spans(0, len(points), CELLS_PER_TASK), keep)
     return points
 
 
 def _learn_batch(
-    settings: Settings, seed: int, cells: AnyCells, quiet: _native.Job, counting: _native.Job | None = None
+    settings: Settings,
+    seed: int,
+    cells: AnyCells,
+    job: _native.Job,
+    crew: Crew | None = None,
+    advance: Advance = lambda _done: None,
+    counting: _native.Job | None = None,
 ) -> _LearnedBatch:
-    """`counting` is the job for the search, whose progress is shown."""
-    n_cells, width = len(cells.sizes), settings.n_members
+    """`counting` is the same job, but one that calls `advance` itself."""
+    n_cells, width, hands = len(cells.sizes), settings.n_members, crew or Alone(job)
     is_sampled = n_cells > SAMPLE and settings.neighbors == "components"
     chosen = np.sort(np.random.default_rng(seed).permutation(n_cells)[:SAMPLE])
-    sample = (cells.take(chosen) if is_sampled else cells).loaded()
+
+    def sample_for(purpose: str, bytes_per_value: int) -> Cells:
+        sample = (cells.take(chosen) if is_sampled else cells).loaded()
+        require_memory(bytes_per_value * sample.measured.nnz, f"learning {purpose} from {len(sample.sizes):,} cells")
+        return sample
+
+    sample = sample_for("what makes cells alike", _BYTES_FOR_AXES)
+    needs_priors = settings.zeros != "all" and (settings.replace_observed or not are_molecules(sample))
     if settings.neighbors == "correlation":
-        tensors = most_correlated(sample, settings.k, settings.p, counting or quiet)
+        tensors = most_correlated(sample, settings.k, settings.p, counting or job)
     else:
-        points = _place(Axes.learn(sample.native(), seed, quiet), cells if is_sampled else sample, quiet)
-        tensors = nearest(points, width, counting or quiet)
-    if settings.zeros == "all" or (not settings.replace_observed and are_molecules(sample)):
+        axes = Axes.learn(sample.native(), seed, job)
+        del sample  # Each of these goes before the next step takes its memory.
+        points = _points(axes, cells, hands, advance)
+        lists, points = Lists.of(points, job, hands), points[chosen]
+        tensors = lists.nearest(width, job, hands, advance)
+        del lists
+    if not needs_priors:
         return _LearnedBatch(*tensors, cells.exposures, None)
-    in_sample = nearest(points[chosen], width, quiet) if is_sampled else tensors
-    priors, amplification = learn_priors(sample, *in_sample, quiet)
+    in_sample, sample = (
+        nearest(points, width, job) if is_sampled else tensors,
+        sample_for("the noise", _BYTES_FOR_PRIORS),
+    )
+    priors, amplification = learn_priors(sample, *in_sample, job)
     if amplification < AMPLIFIED:
         return _LearnedBatch(*tensors, cells.exposures / amplification, priors)
     # A cell with more reads was only read more often. Its molecules show in how many genes it has.
     exposures = np.square(cells.lengths / np.median(cells.lengths)).astype(np.float32)
     sample = sample._replace(exposures=exposures[chosen] if is_sampled else exposures)
-    priors, amplification = learn_priors(sample, *in_sample, quiet)
+    priors, amplification = learn_priors(sample, *in_sample, job)
     return _LearnedBatch(*tensors, exposures / amplification, priors)

@@ -1,28 +1,22 @@
 """All that the core needs in order to impute some cells, and how they are then imputed."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
-from cellgaps.memory import has_room, require_memory
-from cellgaps.running.execution import Execution
-from cellgaps.running.tasks import Call, Workers
-from cellgaps.sclrtc.depths import AnyCells, Floats, UnreadCells
+from cellgaps.running.crew import spans
+from cellgaps.sclrtc.depths import AnyCells, Floats, UnreadCells, linear_of
 from cellgaps.sclrtc.neighbors import Members
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 from cellgaps.sclrtc.settings import Settings
 
 VALUES_PER_PART = 1_500_000
+"""The values, of cells and their neighbours, that are sent to a worker at once."""
 PARTS_PER_TASK = 24
-BYTES_PER_TASK = 2**22
-"""About what travels for a task whose worker reads and writes its own rows."""
-_BYTES_PER_VALUE = 24
-"""For a part's rows, their linear values, and the blocks that wait to be written."""
+"""A worker that reads its own rows takes this many times as much."""
 
 
 class Problem(NamedTuple):
@@ -41,18 +35,13 @@ class Problem(NamedTuple):
     sd: bool
     settings: Settings
 
-    def parts(self, start: int, n_values: int) -> Iterator[Self]:
-        """The cells from `start` on, in parts that with their neighbours have about this many values."""
+    def tasks(self, start: int, n_parts: int) -> list[range]:
+        """The cells from `start` on, in runs that with their neighbours have about the values of so many parts."""
         n_cells, width = self.members.shape
-        step = max(int(n_values / max(self.cells.lengths.mean() * width, 1)), 1)
-        return (self.part(first, min(first + step, n_cells)) for first in range(start, n_cells, step))
+        return spans(start, n_cells, max(int(n_parts * VALUES_PER_PART / max(self.cells.lengths.mean() * width, 1)), 1))
 
-    def tasks(self, start: int) -> Iterator[Self]:
-        """Larger parts, for workers that read their own rows a part at a time."""
-        return self.parts(start, PARTS_PER_TASK * VALUES_PER_PART)
-
-    def loaded(self) -> Self:
-        return self._replace(cells=self.cells.loaded())
+    def parts(self, start: int) -> Iterator[Self]:
+        return (self.part(span.start, span.stop) for span in self.tasks(start, 1))
 
     def part(self, start: int, stop: int) -> Self:
         """The problem of a range of cells alone. It holds their rows and their neighbours', and no others."""
@@ -64,7 +53,7 @@ class Problem(NamedTuple):
         renumbered[is_outside] = stop - start + places
         present, batches = np.unique(self.batches[start:stop], return_inverse=True)
         return self._replace(
-            cells=self.cells.take(np.concatenate([np.arange(start, stop), outside])),
+            cells=self.cells.take(np.concatenate([np.arange(start, stop), outside])).loaded(),
             members=renumbered,
             weights=self.weights[start:stop],
             amplified=self.amplified[present],
@@ -73,48 +62,29 @@ class Problem(NamedTuple):
             batches=batches.astype(np.uint32),
         )
 
-    def impute(self, start: int, job: _native.Job, receive: Callable[[ImputedRows], None]) -> None:
-        """Hands `receive` the cells from `start` on, in blocks, on the input's scale."""
-        cells = self.cells.loaded()
-        (measured, scale, _, _), native, done = cells, cells.native(), start
+    def impute(self, span: range, job: _native.Job, receive: Callable[[ImputedRows], None]) -> None:
+        """Hands `receive` these cells in blocks, on the input's scale. How they are cut into spans changes no bit.
+
+        `receive` is called from another thread, where no signal can cut it short.
+        """
+        cells, done = self.cells, span.start
 
         def hand_over(*fields: Any) -> None:
             nonlocal done
             rows = ImputedRows(*fields)
-            entries = slice(measured.indptr[done], measured.indptr[done := done + len(rows.lengths)])
-            if not scale.is_linear:
-                rows = rows.on_scale(scale, native.rows.values[entries], measured.data[entries])
-            receive(rows.finished(measured.data[entries]))
+            measured = cells.rows_of(range(done, done := done + len(rows.lengths)))
+            if not cells.scale.is_linear:
+                rows = rows.on_scale(cells.scale, linear_of(cells.scale, measured).data, measured.data)
+            receive(rows.finished(measured.data))
 
-        _native.impute_cells(job, native, self, start, hand_over)
+        if isinstance(cells, UnreadCells):
+            _native.impute_from_file(job, cells, self, (span.start, span.stop), hand_over)
+        else:
+            _native.impute_cells(job, cells.native(), self, (span.start, span.stop), hand_over)
 
 
-def complete_cells(problem: Problem, job: _native.Job) -> ImputedRows:
-    """Imputes all the cells of a problem, such as `Problem.part` gives. How cells are cut into parts changes no bit."""
+def complete_cells(problem: Problem, job: _native.Job, span: range | None = None) -> ImputedRows:
+    """Imputes these cells of a problem, or all of them."""
     blocks = RowBuffer()
-    for part in problem.parts(0, VALUES_PER_PART) if isinstance(problem.cells, UnreadCells) else [problem]:
-        part.impute(0, job, blocks.append)
+    problem.impute(span or range(len(problem.members)), job, blocks.append)
     return blocks.joined()
-
-
-def complete(
-    problem: Problem, start: int, execution: Execution, receive: Callable[[ImputedRows], None], *, is_shared: bool
-) -> None:
-    """Hands `receive` the cells from `start` on, in order. `is_shared` says that the workers can read unread cells."""
-    with execution.bar("imputing", len(problem.members), "cell", done=start) as advance, ExitStack() as stack:
-
-        def receive_and_count(rows: ImputedRows) -> None:
-            receive(rows)
-            advance(len(rows.lengths))
-
-        if workers := execution.workers:
-            parts = problem.tasks(start) if is_shared else map(Problem.loaded, problem.parts(start, VALUES_PER_PART))
-            calls = (Call(complete_cells, part) for part in parts)
-            workers.call(calls, receive_and_count, n_bytes=PARTS_PER_TASK * VALUES_PER_PART)
-        elif isinstance(problem.cells, UnreadCells):  # Each thread reads a part of its own, as far as memory allows.
-            require_memory(each := _BYTES_PER_VALUE * VALUES_PER_PART, "imputing from a file")
-            n_parts = max(count for count in range(1, execution.threads + 1) if count == 1 or has_room(count * each))
-            pool = Workers(stack.enter_context(ThreadPoolExecutor(n_parts)), execution.threads // n_parts)
-            pool.map(complete_cells, problem.parts(start, VALUES_PER_PART), receive_and_count)
-        else:  # The core calls `receive` from another thread, where no signal can cut it short.
-            problem.impute(start, execution.job(advance), receive)

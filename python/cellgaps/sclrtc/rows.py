@@ -11,6 +11,16 @@ from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix
 
 
+class Summary(NamedTuple):
+    """What the caller needs to know of each cell, even if it never sees the values."""
+
+    lengths: npt.NDArray[np.uint32]
+    n_filled: npt.NDArray[np.uint32]
+    steps: npt.NDArray[np.uint32]
+    converged: npt.NDArray[np.bool_]
+    left_alone: npt.NDArray[np.bool_]
+
+
 class ImputedRows(NamedTuple):
     """Consecutive cells as sparse rows. The first four fields have a value for each cell, the rest for each entry."""
 
@@ -27,7 +37,11 @@ class ImputedRows(NamedTuple):
     @classmethod
     def from_journal(cls, arrays: Mapping[str, npt.NDArray[Any]]) -> Self:
         """Format version 1 left no cell alone, and had no SDs."""
-        return cls(**{"left_alone": np.zeros_like(arrays["converged"]), "sds": np.empty(0, np.float32), **arrays})
+        arrays = {"left_alone": np.zeros_like(arrays["converged"]), "sds": np.empty(0, np.float32), **arrays}
+        return cls(*(arrays[name] for name in cls._fields))
+
+    def summary(self) -> Summary:
+        return Summary(self.lengths, self.marked(self.filled), self.steps, self.converged, self.left_alone)
 
     def to_matrix(self, n_genes: int) -> Matrix:
         return sp.csr_matrix((self.values, self.columns.view(np.int32), self.offsets()), (len(self.lengths), n_genes))

@@ -55,7 +55,7 @@ fn searches(criterion: &mut Criterion) {
     let points = neighbors::project(cells, &axes.scalings, &axes.loadings, &monitor).unwrap();
     group.bench_function("axes", |bencher| bencher.iter(|| neighbors::Axes::learn(cells, 0, &monitor)));
     group.bench_function("nearest", |bencher| {
-        bencher.iter(|| neighbors::nearest(&points, neighbors::AXES, 30, 2000, &monitor));
+        bencher.iter(|| neighbors::nearest(&points, neighbors::AXES, 30, &monitor));
     });
     group.bench_function("paper", |bencher| {
         bencher.iter(|| neighbors::paper_members(matrix, Shape { k: 5, p: 5 }, &monitor));

@@ -4,6 +4,7 @@ mod cogaps;
 mod convert;
 mod counts;
 mod job;
+mod neighbors;
 mod row_file;
 mod sclrtc;
 
@@ -16,6 +17,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(job::available_threads, module)?)?;
     counts::register(module)?;
     module.add_function(wrap_pyfunction!(row_file::gather_rows, module)?)?;
+    neighbors::register(module)?;
     sclrtc::register(module)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

@@ -4,40 +4,88 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
+use cellgaps_core::Error;
+use cellgaps_core::numeric::sparse::CsrBuffer;
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-const COLUMN_BYTES: usize = 4;
-
-/// Fills the bytes of a CSR matrix's `columns` and `values`. In the file, each row has its columns and then its values.
-#[pyfunction]
-pub fn gather_rows(
-    py: Python<'_>,
+/// The fields of `cellgaps.running.row_file.RowFile`, borrowed.
+#[derive(FromPyObject)]
+pub struct RowFile<'py> {
     path: PathBuf,
-    places: PyReadonlyArray1<u64>,
-    lengths: PyReadonlyArray1<u32>,
-    mut columns: PyReadwriteArray1<u8>,
-    mut values: PyReadwriteArray1<u8>,
-) -> PyResult<()> {
-    let (places, lengths) = (places.as_slice()?, lengths.as_slice()?);
-    let (columns, values) = (columns.as_slice_mut()?, values.as_slice_mut()?);
-    let n_entries: usize = lengths.iter().map(|&length| length as usize).sum();
-    let value_bytes = values.len() / n_entries.max(1);
-    if places.len() != lengths.len() || columns.len() != n_entries * COLUMN_BYTES {
-        return Err(PyValueError::new_err("the rows do not fit the arrays that are to hold them"));
+    places: PyReadonlyArray1<'py, u64>,
+    lengths: PyReadonlyArray1<'py, u32>,
+    n_genes: usize,
+    /// The bytes of an entry's column, and of the value that follows it.
+    widths: [usize; 2],
+}
+
+impl RowFile<'_> {
+    pub fn open(&self) -> PyResult<OpenRows<'_>> {
+        let (file, places, lengths) = (File::open(&self.path)?, self.places.as_slice()?, self.lengths.as_slice()?);
+        Ok(OpenRows { file, places, lengths, n_columns: self.n_genes, widths: self.widths })
     }
-    Ok(py.detach(|| -> io::Result<()> {
-        let (file, mut row, mut done) = (File::open(path)?, Vec::new(), 0);
-        for (&place, &length) in places.iter().zip(lengths) {
-            row.resize(length as usize * (COLUMN_BYTES + value_bytes), 0);
-            read_at(&file, &mut row, place)?;
-            let (its_columns, its_values) = row.split_at(length as usize * COLUMN_BYTES);
-            columns[done * COLUMN_BYTES..][..its_columns.len()].copy_from_slice(its_columns);
-            values[done * value_bytes..][..its_values.len()].copy_from_slice(its_values);
-            done += length as usize;
+}
+
+pub struct OpenRows<'a> {
+    file: File,
+    places: &'a [u64],
+    lengths: &'a [u32],
+    pub n_columns: usize,
+    widths: [usize; 2],
+}
+
+impl OpenRows<'_> {
+    /// Replaces the rows of `matrix`. The values must be stored in single precision, or as whole numbers.
+    pub fn read_into(&self, rows: &[usize], matrix: &mut CsrBuffer) -> cellgaps_core::Result<()> {
+        matrix.offsets.truncate(1);
+        matrix.columns.clear();
+        matrix.values.clear();
+        let (mut bytes, spans) = (Vec::new(), rows.iter().map(|&row| self.span(row)).collect::<Vec<_>>());
+        for (place, n_bytes) in spans {
+            bytes.resize(bytes.len().max(n_bytes), 0);
+            let entries = &mut bytes[..n_bytes];
+            read_at(&self.file, entries, place)
+                .map_err(|error| Error::Invalid(format!("the scratch copy of the data cannot be read: {error}")))?;
+            match self.widths {
+                [2, 2] => decode::<4, 2>(entries, matrix),
+                [2, 4] => decode::<6, 2>(entries, matrix),
+                [4, 2] => decode::<6, 4>(entries, matrix),
+                [4, 4] => decode::<8, 4>(entries, matrix),
+                _ => Error::unless(false, "the core cannot read values of this width")?,
+            }
         }
         Ok(())
+    }
+
+    fn span(&self, row: usize) -> (u64, usize) {
+        (self.places[row], self.lengths[row] as usize * (self.widths[0] + self.widths[1]))
+    }
+}
+
+fn decode<const ENTRY: usize, const COLUMN: usize>(bytes: &[u8], matrix: &mut CsrBuffer) {
+    let word = |entry: &[u8; ENTRY]| {
+        let mut padded = [0; 8];
+        padded[..ENTRY].copy_from_slice(entry);
+        u64::from_le_bytes(padded)
+    };
+    let (words, bits) = (bytes.as_chunks().0.iter().map(word), 8 * COLUMN);
+    let value = |word: u64| if ENTRY - COLUMN == 2 { f32::from(word as u16) } else { f32::from_bits(word as u32) };
+    matrix.columns.extend(words.clone().map(|word| (word & ((1 << bits) - 1)) as u32));
+    matrix.values.extend(words.map(|word| value(word >> bits)));
+    matrix.offsets.push(matrix.values.len() as u64);
+}
+
+/// Fills `bytes` with the entries of all the rows, as they are stored. Rows that adjoin are read at once.
+#[pyfunction]
+pub fn gather_rows(py: Python<'_>, file: RowFile, mut bytes: PyReadwriteArray1<u8>) -> PyResult<()> {
+    let (rows, mut bytes) = (file.open()?, bytes.as_slice_mut()?);
+    Ok(py.detach(|| {
+        let spans: Vec<_> = (0..rows.lengths.len()).map(|row| rows.span(row)).collect();
+        spans.chunk_by(|one, next| one.0 + one.1 as u64 == next.0).try_for_each(|run| {
+            let target = bytes.split_off_mut(..run.iter().map(|span| span.1).sum());
+            read_at(&rows.file, target.ok_or(io::ErrorKind::InvalidInput)?, run[0].0)
+        })
     })?)
 }
 

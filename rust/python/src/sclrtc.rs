@@ -1,6 +1,11 @@
 //! Bindings of scLRTC.
 
+use std::ops::Range;
+use std::sync::Mutex;
+
 use cellgaps_core::Error;
+use cellgaps_core::numeric::sparse::CsrBuffer;
+use cellgaps_core::runtime::Monitor;
 use cellgaps_core::sclrtc::{
     self, Cells, Completion, Estimate, Imputer, Neighborhoods, Options, Rows, Rule, Shape, Solver, Tensor, neighbors,
 };
@@ -8,14 +13,18 @@ use numpy::{
     Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3, PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
+use rayon::prelude::*;
 
 use crate::convert::{CsrArrays, to_python_error};
 use crate::job::Job;
+use crate::row_file::RowFile;
 
 /// In one block of cells. Threads wait for one another at the end of each.
 const CELLS_PER_THREAD: usize = 128;
+/// The rows of this many cells' neighbours stay in a core's cache.
+const CELLS_PER_READ: usize = 8;
 
-type Array<'py, T> = Bound<'py, PyArray1<T>>;
+pub type Array<'py, T> = Bound<'py, PyArray1<T>>;
 
 /// The fields of `cellgaps.sclrtc.settings.Settings` that the core needs.
 #[derive(FromPyObject)]
@@ -69,6 +78,14 @@ impl CellArrays<'_> {
     }
 }
 
+/// The fields of `cellgaps.sclrtc.depths.UnreadCells` that the core needs, borrowed.
+#[derive(FromPyObject)]
+struct FiledCells<'py> {
+    linear: RowFile<'py>,
+    sizes: PyReadonlyArray1<'py, f32>,
+    exposures: PyReadonlyArray1<'py, f32>,
+}
+
 /// The fields of `cellgaps.sclrtc.problem.Problem` that the core needs, borrowed.
 #[derive(FromPyObject)]
 struct Problem<'py> {
@@ -84,6 +101,17 @@ struct Problem<'py> {
 }
 
 impl Problem<'_> {
+    fn imputer<'a>(&'a self, neighborhoods: Neighborhoods<'a>) -> PyResult<Imputer<'a>> {
+        Ok(Imputer {
+            neighborhoods,
+            batches: self.batches.as_slice()?,
+            amplified: self.amplified.as_slice()?,
+            wanted: self.wanted.as_slice()?,
+            estimate: self.estimate()?,
+            options: self.settings.options(),
+        })
+    }
+
     fn estimate(&self) -> PyResult<Estimate<'_>> {
         let Settings { min_detection, min_chance, replace_observed, .. } = self.settings;
         Ok(match self.settings.zeros.as_str() {
@@ -117,21 +145,6 @@ fn project_on_axes<'py>(
         .into_pyarray(job.py()))
 }
 
-/// Each point's `count` members, itself first, and their weights.
-#[pyfunction]
-fn nearest<'py>(
-    job: &Bound<'py, Job>,
-    points: PyReadonlyArray2<f32>,
-    count: usize,
-    scanned: usize,
-) -> PyResult<(Array<'py, u32>, Array<'py, f32>)> {
-    let (dimensions, points) = (points.shape()[1], points.as_slice()?);
-    let (members, weights) = job.get().run(job.py(), |monitor| {
-        neighbors::weigh(neighbors::nearest(points, dimensions, count, scanned, monitor)?, monitor)
-    })?;
-    Ok((members.into_pyarray(job.py()), weights.into_pyarray(job.py())))
-}
-
 #[pyfunction]
 fn local_means<'py>(
     job: &Bound<'py, Job>,
@@ -150,35 +163,81 @@ fn paper_members<'py>(job: &Bound<'py, Job>, linear: CsrArrays, k: usize, p: usi
     Ok(table.into_pyarray(job.py()))
 }
 
-/// Imputes the cells from `start` on. Each block of them goes to `receive`, in order, while the next is computed.
+/// Imputes some of the cells. Each block of them goes to `receive`, in order, while the next is computed.
 #[pyfunction]
 fn impute_cells(
     job: &Bound<Job>,
     cells: CellArrays,
     problem: Problem,
-    start: usize,
+    span: [usize; 2],
     receive: Py<PyAny>,
 ) -> PyResult<()> {
-    let imputer = Imputer {
-        neighborhoods: cells.with(&problem.members, &problem.weights)?,
-        batches: problem.batches.as_slice()?,
-        amplified: problem.amplified.as_slice()?,
-        wanted: problem.wanted.as_slice()?,
-        estimate: problem.estimate()?,
-        options: problem.settings.options(),
+    let imputer = problem.imputer(cells.with(&problem.members, &problem.weights)?)?;
+    in_blocks(job, span, &receive, |cells, monitor| imputer.impute(cells, monitor))
+}
+
+/// The same, with linear values that are in a file. Each thread reads the rows of a few cells' neighbours at a time.
+#[pyfunction]
+fn impute_from_file(
+    job: &Bound<Job>,
+    cells: FiledCells,
+    problem: Problem,
+    span: [usize; 2],
+    receive: Py<PyAny>,
+) -> PyResult<()> {
+    let (file, sizes, exposures) = (cells.linear.open()?, cells.sizes.as_slice()?, cells.exposures.as_slice()?);
+    let (members, weights, width) =
+        (problem.members.as_slice()?, problem.weights.as_slice()?, problem.members.shape()[1]);
+    let nobody = CsrBuffer::new(file.n_columns);
+    let nobody = nobody.view().and_then(|rows| Neighborhoods::new(Cells::new(rows, &[], &[])?, &[], &[], width));
+    let imputer = problem.imputer(nobody.map_err(to_python_error)?)?;
+    let impute_few = |buffer: &mut CsrBuffer, cells: Range<usize>, monitor: &Monitor| {
+        let (mut rows, tables) = (cells.clone().collect::<Vec<_>>(), cells.start * width..cells.end * width);
+        let mut renumbered = members[tables.clone()].to_vec();
+        for (at, member) in renumbered.iter_mut().enumerate().filter(|(_, member)| **member != sclrtc::ABSENT) {
+            if at % width == 0 {
+                *member = (at / width) as u32;
+            } else {
+                rows.push(*member as usize);
+                *member = rows.len() as u32 - 1;
+            }
+        }
+        file.read_into(&rows, buffer)?;
+        let [sizes, exposures] = [sizes, exposures].map(|all| rows.iter().map(|&row| all[row]).collect::<Vec<_>>());
+        let few = Cells::new(buffer.view()?, &sizes, &exposures)?;
+        let neighborhoods = Neighborhoods::new(few, &renumbered, &weights[tables], width)?;
+        Imputer { neighborhoods, batches: &imputer.batches[cells.clone()], ..imputer }.impute(0..cells.len(), monitor)
     };
+    // The buffers outlast a block, since fresh memory costs as much as the reading does.
+    let spare = Mutex::new(Vec::new());
+    in_blocks(job, span, &receive, |cells, monitor| {
+        let parts = cells.clone().into_par_iter().step_by(CELLS_PER_READ).map(|first| {
+            let mut buffer = spare.lock().unwrap().pop().unwrap_or_else(|| CsrBuffer::new(file.n_columns));
+            let rows = impute_few(&mut buffer, first..cells.end.min(first + CELLS_PER_READ), monitor);
+            spare.lock().unwrap().push(buffer);
+            rows
+        });
+        Ok(parts.collect::<cellgaps_core::Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
+}
+
+fn in_blocks(
+    job: &Bound<Job>,
+    [start, stop]: [usize; 2],
+    receive: &Py<PyAny>,
+    impute: impl Fn(Range<usize>, &Monitor) -> cellgaps_core::Result<Vec<Rows>> + Sync,
+) -> PyResult<()> {
     job.get().run(job.py(), |monitor| {
-        let (stop, block) = (imputer.batches.len(), CELLS_PER_THREAD * rayon::current_num_threads());
-        let mut ready = Vec::new();
+        let (block, mut ready) = (CELLS_PER_THREAD * rayon::current_num_threads(), Vec::new());
         for first in (start..stop).step_by(block) {
             let cells = first..stop.min(first + block);
-            let (received, next) = rayon::join(|| hand_over(ready, &receive), || imputer.impute(cells, monitor));
+            let (received, next) = rayon::join(|| hand_over(ready, receive), || impute(cells, monitor));
             if received.is_err() {
                 return Ok(received);
             }
             ready = next?;
         }
-        Ok(hand_over(ready, &receive))
+        Ok(hand_over(ready, receive))
     })?
 }
 
@@ -231,8 +290,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(learn_axes, module)?)?;
     module.add_function(wrap_pyfunction!(project_on_axes, module)?)?;
     module.add_function(wrap_pyfunction!(local_means, module)?)?;
-    module.add_function(wrap_pyfunction!(nearest, module)?)?;
     module.add_function(wrap_pyfunction!(paper_members, module)?)?;
     module.add_function(wrap_pyfunction!(impute_cells, module)?)?;
+    module.add_function(wrap_pyfunction!(impute_from_file, module)?)?;
     module.add_function(wrap_pyfunction!(complete_tensor, module)?)
 }

@@ -21,7 +21,7 @@ pub fn paper_members(linear: Csr, Shape { k, p }: Shape, monitor: &Monitor) -> R
     let logged = linear.with_values(&values);
     let matrices = most_correlated(logged, k, monitor)?;
     let profiles = matrices.par_chunks(k).map(|matrix| monitor.check().map(|()| profile(logged, matrix)));
-    let alike = nearest(&profiles.collect::<Result<Vec<_>>>()?.concat(), 3 * k, p, usize::MAX, monitor)?;
+    let alike = nearest(&profiles.collect::<Result<Vec<_>>>()?.concat(), 3 * k, p, monitor)?;
     let member = |cell: u32, at: usize| if cell == ABSENT { ABSENT } else { matrices[cell as usize * k + at] };
     Ok(alike.members.into_iter().flat_map(|cell| (0..k).map(move |at| member(cell, at))).collect())
 }

@@ -1,7 +1,4 @@
-//! Nearest neighbours by Euclidean distance.
-//!
-//! Among many points, k-means first splits them into lists, and each point is compared only with the lists that lie
-//! nearest to it. So the cost for each point hardly grows with their number.
+//! Nearest neighbours by Euclidean distance, among points that lie side by side in panels.
 
 use pulp::Simd;
 use rayon::prelude::*;
@@ -13,12 +10,7 @@ use crate::sclrtc::ABSENT;
 use crate::{Error, Result};
 
 /// Queries are taken this many at a time, so that each panel of points is fetched once for them all.
-const QUERIES: usize = 64;
-
-/// The points in a list, on average.
-const LIST: usize = 256;
-/// Results are put in their places after this many queries, so that they are never all held twice.
-const WAVE: usize = 1024 * QUERIES;
+pub(super) const QUERIES: usize = 4 * WIDTH;
 
 /// For each point, itself and then its `count` − 1 nearest others.
 ///
@@ -27,6 +19,13 @@ pub struct Nearest {
     pub members: Vec<u32>,
     pub squares: Vec<f32>,
     pub count: usize,
+}
+
+impl Nearest {
+    pub(super) fn of(groups: &[Vec<Closest>], count: usize) -> Self {
+        let (squares, members) = groups.iter().flatten().flat_map(|closest| &closest.0).copied().unzip();
+        Self { members, squares, count }
+    }
 }
 
 /// The least distant of the cells offered so far, in order. Of equals, the first offered wins.
@@ -60,7 +59,7 @@ impl Closest {
     }
 
     #[inline(always)]
-    fn offer_panel(&mut self, cells: &[u32], distances: &Lanes) {
+    pub fn offer_panel(&mut self, cells: &[u32], distances: &Lanes) {
         let limit = self.limit();
         if distances.iter().fold(false, |any, &distance| any | (distance < limit)) {
             let mut closer = (0..WIDTH).fold(0, |bits, lane| bits | u64::from(distances[lane] < limit) << lane);
@@ -77,162 +76,76 @@ impl Closest {
     }
 }
 
-/// Compares each point with about `scanned` others. The search is exact if there are no more than that.
-pub fn nearest(points: &[f32], dimensions: usize, count: usize, scanned: usize, monitor: &Monitor) -> Result<Nearest> {
-    let fits = dimensions > 0 && count > 0 && scanned > 0 && points.len().is_multiple_of(dimensions);
-    Error::unless(fits, "the points or the count of neighbours have an impossible size")?;
-    let points = Points { coordinates: points, dimensions };
-    let mut order: Vec<u32> = (0..points.len() as u32).collect();
-    let (centres, lists) = if points.len() <= scanned {
-        (None, vec![List::new(points, &order)])
-    } else {
-        let centres = centres(points, monitor)?;
-        let homes = assign(points, &order, &centres, monitor)?;
-        // Queries from one list scan much the same lists, which then stay in the cache.
-        order.sort_by_key(|&point| homes[point as usize]);
-        let mut lists: Vec<_> = centres.ids.iter().map(|_| List::default()).collect();
-        for ids in order.chunk_by(|&a, &b| homes[a as usize] == homes[b as usize]) {
-            lists[homes[ids[0] as usize] as usize] = List::new(points, &ids[..ids.len().min(scanned)]);
-        }
-        (Some(centres), lists)
-    };
-
+/// Compares each point with every other.
+pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monitor) -> Result<Nearest> {
+    Error::unless(count > 0, "a point must count as its own neighbour")?;
+    let points = Points::new(points, dimensions)?;
+    let (panels, ids) = (points.panels(), (0..points.len() as u32).collect::<Vec<_>>());
     let search = |queries: &[u32]| {
         let mut found: Vec<_> = queries.iter().map(|&point| Closest::new(point as usize, count)).collect();
-        let visits = match &centres {
-            Some(centres) => plan_visits(points, queries, centres, &lists, scanned, monitor)?,
-            None => vec![(0, (0..queries.len()).collect())],
-        };
-        for (list, visitors) in visits {
-            lists[list].scan(points, queries, &visitors, &mut found, monitor)?;
-        }
+        points.scan(
+            queries,
+            &panels,
+            monitor,
+            #[inline(always)]
+            |query, panel, distances| {
+                found[(query - queries[0]) as usize].offer_panel(&ids[panel * WIDTH..], distances);
+            },
+        )?;
         monitor.advance(queries.len() as u64);
         Ok(found)
     };
-    let mut table =
-        Nearest { members: vec![ABSENT; order.len() * count], squares: vec![0.0; order.len() * count], count };
-    for wave in order.chunks(WAVE) {
-        let found = wave.par_chunks(QUERIES).map(search).collect::<Result<Vec<_>>>()?;
-        for (&point, closest) in wave.iter().zip(found.iter().flatten()) {
-            for (at, &pair) in (point as usize * count..).zip(&closest.0) {
-                (table.squares[at], table.members[at]) = pair;
-            }
-        }
-    }
-    Ok(table)
+    Ok(Nearest::of(&ids.par_chunks(QUERIES).map(search).collect::<Result<Vec<_>>>()?, count))
 }
 
-/// The lists to scan, nearest first, each with the positions of the queries that visit it.
-fn plan_visits(
-    points: Points,
-    queries: &[u32],
-    centres: &List,
-    lists: &[List],
-    scanned: usize,
-    monitor: &Monitor,
-) -> Result<Vec<(usize, Vec<usize>)>> {
-    let most = (2 * scanned * lists.len()).div_ceil(points.len()).min(lists.len());
-    let ranked = centres.rank(points, queries, most, monitor)?;
-    let (mut visits, mut places, mut seen) = (Vec::new(), vec![usize::MAX; lists.len()], vec![0; queries.len()]);
-    for rank in 1..=most {
-        for (query, closest) in ranked.iter().enumerate() {
-            let list = closest.0[rank].1 as usize;
-            if seen[query] < scanned && list < lists.len() {
-                if places[list] == usize::MAX {
-                    places[list] = visits.len();
-                    visits.push((list, Vec::new()));
-                }
-                visits[places[list]].1.push(query);
-                seen[query] += lists[list].ids.len();
-            }
-        }
-    }
-    Ok(visits)
-}
-
-/// A few steps of k-means on an even sample of the points.
-fn centres(points: Points, monitor: &Monitor) -> Result<List> {
-    let n_lists = points.len().div_ceil(LIST).min(4 * points.len().isqrt());
-    let evenly = |count: usize| (0..count).map(|at| (at * points.len() / count) as u32).collect::<Vec<_>>();
-    let (sample, ids) = (evenly((32 * n_lists).min(points.len())), (0..n_lists as u32).collect::<Vec<_>>());
-    let mut means: Vec<f32> = evenly(n_lists).iter().flat_map(|&point| points.get(point)).copied().collect();
-    let as_list = |means: &[f32]| List::new(Points { coordinates: means, ..points }, &ids);
-    for _ in 0..5 {
-        let mut counts = vec![0.0_f32; n_lists];
-        for (&point, home) in sample.iter().zip(assign(points, &sample, &as_list(&means), monitor)?) {
-            counts[home as usize] += 1.0;
-            let mean = means[home as usize * points.dimensions..].iter_mut().zip(points.get(point));
-            mean.for_each(|(mean, coordinate)| *mean += (coordinate - *mean) / counts[home as usize]);
-        }
-    }
-    Ok(as_list(&means))
-}
-
-/// The nearest centre to each of the queries.
-fn assign(points: Points, queries: &[u32], centres: &List, monitor: &Monitor) -> Result<Vec<u32>> {
-    let last = centres.ids.len() as u32 - 1;
-    let homes =
-        |queries| Ok(centres.rank(points, queries, 1, monitor)?.iter().map(|found| found.0[1].1.min(last)).collect());
-    Ok(queries.par_chunks(QUERIES).map(homes).collect::<Result<Vec<Vec<_>>>>()?.concat())
-}
-
+/// A row of coordinates for each point.
 #[derive(Clone, Copy)]
-struct Points<'a> {
+pub struct Points<'a> {
     coordinates: &'a [f32],
-    dimensions: usize,
+    pub(super) dimensions: usize,
 }
 
 impl<'a> Points<'a> {
-    fn len(self) -> usize {
+    pub fn new(coordinates: &'a [f32], dimensions: usize) -> Result<Self> {
+        let fits = dimensions > 0 && coordinates.len().is_multiple_of(dimensions);
+        Error::unless(fits, "the points have an impossible size")?;
+        Ok(Self { coordinates, dimensions })
+    }
+
+    pub(super) fn len(self) -> usize {
         self.coordinates.len() / self.dimensions
     }
 
     #[inline(always)]
-    fn get(self, point: u32) -> &'a [f32] {
+    pub(super) fn get(self, point: u32) -> &'a [f32] {
         &self.coordinates[point as usize * self.dimensions..][..self.dimensions]
     }
-}
 
-/// Some points, as panels in which 64 of them lie side by side.
-#[derive(Default)]
-struct List {
-    ids: Vec<u32>,
-    panels: Vec<Lanes>,
-}
-
-impl List {
-    fn new(points: Points, ids: &[u32]) -> Self {
-        let panels = ids.chunks(WIDTH).flat_map(|ids| {
-            let coordinate = |lane, axis: usize| ids.get(lane).map_or(f32::INFINITY, |&id| points.get(id)[axis]);
-            (0..points.dimensions).map(move |axis| Lanes::from_fn(|lane| coordinate(lane, axis)))
-        });
-        Self { ids: ids.to_vec(), panels: panels.collect() }
+    /// A panel has the lanes of 64 points for each axis. Those past the last point are infinitely far.
+    pub(super) fn panels(self) -> Vec<Lanes> {
+        let panel = |rows: &'a [f32]| {
+            let coordinate = move |at: usize| rows.get(at).copied().unwrap_or(f32::INFINITY);
+            (0..self.dimensions).map(move |axis| Lanes::from_fn(|lane| coordinate(lane * self.dimensions + axis)))
+        };
+        self.coordinates.chunks(WIDTH * self.dimensions).flat_map(panel).collect()
     }
 
-    /// For queries that are not in this list, its `count` nearest points, after an empty first place.
-    fn rank(&self, points: Points, queries: &[u32], count: usize, monitor: &Monitor) -> Result<Vec<Closest>> {
-        let mut found: Vec<_> = queries.iter().map(|_| Closest::new(ABSENT as usize, count + 1)).collect();
-        self.scan(points, queries, &(0..queries.len()).collect::<Vec<_>>(), &mut found, monitor)?;
-        Ok(found)
-    }
-
-    /// Offers every point of this list to the queries at the positions `visitors`.
-    fn scan(
-        &self,
-        points: Points,
+    /// Tells `receive` the squared distances from each of the `queries` to each panel, with the numbers of both.
+    #[inline(always)]
+    pub(super) fn scan(
+        self,
         queries: &[u32],
-        visitors: &[usize],
-        found: &mut [Closest],
+        panels: &[Lanes],
         monitor: &Monitor,
+        mut receive: impl FnMut(u32, usize, &Lanes),
     ) -> Result<()> {
-        for (panel, ids) in self.panels.chunks_exact(points.dimensions).zip(self.ids.chunks(WIDTH)) {
+        for (number, panel) in panels.chunks_exact(self.dimensions).enumerate() {
             monitor.check()?;
             // Two queries at once give enough running sums to hide the latency of a multiply-add.
-            with_simd!(|simd| for pair in visitors.chunks(2) {
-                let distances =
-                    distances(simd, panel, points.get(queries[pair[0]]), points.get(queries[pair[pair.len() - 1]]));
+            with_simd!(|simd| for pair in queries.chunks(2) {
+                let distances = distances(simd, panel, self.get(pair[0]), self.get(pair[pair.len() - 1]));
                 for (&query, distances) in pair.iter().zip(&distances) {
-                    found[query].offer_panel(ids, distances);
+                    receive(query, number, distances);
                 }
             });
         }
