@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 pytest.importorskip("matplotlib")
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
+BROWSER = next(filter(shutil.which, ["chromium-headless-shell", "chromium", "google-chrome"]), None)
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium")
 
 ODD = "<img src=x onerror=\"document.title='ran'\"> 細胞"
