@@ -18,7 +18,7 @@ def samples(tmp_path, monkeypatch):
     """Three 10x folders with the same barcodes, of which the last repeats the cells of the first."""
     monkeypatch.chdir(tmp_path)
     data = cg.simulate(200, 200, n_patterns=3, seed=0)
-    for name, cells in {"control": data[:100], "treated": data[100:], "relapse": data[:100]}.items():
+    for name, cells in {"donor1": data[:100], "donor2": data[100:], "donor3": data[:100]}.items():
         (tmp_path / name).mkdir()
         sample = cells.copy()
         sample.obs_names = data.obs_names[:100]
@@ -27,8 +27,8 @@ def samples(tmp_path, monkeypatch):
 
 def check_projection(projected, tables):
     weights = pd.read_csv(f"{tables}/cell_weights.csv", index_col=0)
-    assert pd.read_csv(f"{tables}/cells.csv")["sample"].tolist() == ["control"] * 100 + ["treated"] * 100
-    assert list(pd.read_csv(f"{tables}/batch_effects.csv")) == ["gene", "control", "treated"]
+    assert pd.read_csv(f"{tables}/cells.csv")["sample"].tolist() == ["donor1"] * 100 + ["donor2"] * 100
+    assert list(pd.read_csv(f"{tables}/batch_effects.csv")) == ["gene", "donor1", "donor2"]
     assert list(projected.columns) == list(weights.columns)
     assert not weights.columns.str.startswith("pattern_").any()
     assert np.corrcoef(projected.to_numpy().ravel(), weights[:100].to_numpy().ravel())[0, 1] > 0.98
@@ -37,36 +37,36 @@ def check_projection(projected, tables):
 def test_four_commands_give_named_patterns_tables_a_report_and_a_projection(samples, tmp_path):
     pytest.importorskip("matplotlib")
     assert run_commands(recipes("sh")[0].replace("-k 10", "-k 3 --seed 0")) == 4
-    projected = cg.load("relapse.h5ad")
+    projected = cg.load("donor3.h5ad")
     check_projection(pd.DataFrame(projected.cell_mean, columns=projected.pattern_names), "tables")
     assert projected.pattern_names[0] in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert main(["tables", "relapse.h5ad", "-o", "relapse_tables"]) == 0
-    assert "coverage" in pd.read_csv("relapse_tables/patterns.csv")
+    assert main(["tables", "donor3.h5ad", "-o", "donor3_tables"]) == 0
+    assert "coverage" in pd.read_csv("donor3_tables/patterns.csv")
 
 
 @pytest.mark.skipif(not shutil.which("snakemake"), reason="needs Snakemake")
 def test_the_workflow_runs(samples, tmp_path):
-    (tmp_path / "my sets.gmt").write_text("\t".join(["all", "", *cg.read("control").var_names[:40]]))
-    settings = {"samples": ["control", "treated"], "project": ["relapse"], "k": 3, "gene_sets": "my sets.gmt"}
-    (tmp_path / "settings.json").write_text(json.dumps(settings))
+    (tmp_path / "my sets.gmt").write_text("\t".join(["all", "", *cg.read("donor1").var_names[:40]]))
+    settings = {"samples": ["donor1", "donor2"], "project": ["donor3"], "k": 3, "gene_sets": "my sets.gmt"}
+    (tmp_path / "settings.json").write_text(json.dumps(settings | {"batch_key": "sample"}))
     arguments = ["--snakefile", ROOT / "examples" / "Snakefile", "--configfile", "settings.json", "--cores", "1"]
     subprocess.run([shutil.which("snakemake"), *arguments], env=ENVIRONMENT, check=True)
-    check_projection(pd.read_csv("results/projected/relapse.csv", index_col=0), "results/tables")
+    check_projection(pd.read_csv("results/projected/donor3.csv", index_col=0), "results/tables")
     assert len(pd.read_csv("results/tables/gene_sets.csv")) == 3
     assert (tmp_path / "results" / "report.html").is_file()
 
 
-@pytest.mark.parametrize("output", ["fit.h5ad", "relapse/weights.csv", "weights.png"])
+@pytest.mark.parametrize("output", ["fit.h5ad", "donor3/weights.csv", "weights.png"])
 def test_a_projection_harms_no_input(output, samples, fit, tmp_path):
     fit.save("fit.h5ad")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
-    assert main(["project", "fit.h5ad", "relapse", "-o", output]) == 2
+    assert main(["project", "fit.h5ad", "donor3", "-o", output]) == 2
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
 def test_gene_sets_of_other_genes_are_refused_before_the_fit(samples, tmp_path, capsys):
     (tmp_path / "sets.gmt").write_text("T cells\t\tCD3D\tCD3E\n")
-    assert main(["factorize", "control", "-k", "3", "--gene-sets", "sets.gmt", "-o", "fit.h5ad"]) == 2
+    assert main(["factorize", "donor1", "-k", "3", "--gene-sets", "sets.gmt", "-o", "fit.h5ad"]) == 2
     assert "only 0 of the 2 genes" in capsys.readouterr().err
     assert not (tmp_path / "fit.h5ad").exists()
 
