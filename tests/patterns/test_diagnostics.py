@@ -86,6 +86,8 @@ def test_by_default_a_fit_runs_on_and_its_checkpoint_keeps_both_rounds(counts, m
     first, again = (cg.factorize(counts, 3, sampler="blocks", seed=0, checkpoint=tmp_path / "run") for _ in range(2))
     assert (first.settings.n_iterations, first.diagnostics.converged) == (5000, True)
     np.testing.assert_array_equal(first.gene_mean, again.gene_mean)
+    asked = cg.factorize(counts, 3, sampler="blocks", n_iterations=5000, seed=0)
+    np.testing.assert_array_equal(first.gene_mean, asked.gene_mean)
 
 
 def test_each_pattern_is_judged_by_how_many_chains_found_it(fit):

@@ -44,6 +44,8 @@ def fit_patterns(
     runner = Runner(execution, problem, "factorize", agreed, **{"subsets": fingerprint(*split.groups)} if split else {})
     posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner, is_cell)
     if options.n_iterations is None and not diagnostics.converged and problem.model == "cogaps":
+        # A new chain, not the old one continued: its slower annealing helps a chain that was stuck, and the result is
+        # the one that its recorded settings and seed repeat.
         log.info("%d iterations did not converge: running %d", settings.n_iterations, MOST_ITERATIONS)
         settings, runner.prefix = replace(settings, n_iterations=MOST_ITERATIONS), "longer_"
         posterior, diagnostics, subsets = _sample(problem, settings, split, n_chains, runner, is_cell)
