@@ -160,3 +160,13 @@ def test_a_constant_pattern_has_no_effect(made_up):
 def test_refusals(study, covariates, donor, message):
     with pytest.raises(cg.InputError, match=message):
         study.associate(covariates, donor=donor)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("age", "quantity"), ("donor_Age", "quantity"), ("stage", "groups")])
+def test_ages_in_whole_years_are_a_quantity(made_up, name, kind):
+    donors = np.arange(120) % 12
+    ages = 20 + 4 * donors
+    weights = ages / 100 + np.random.default_rng(0).normal(0, 0.02, 120)
+    found = made_up(np.ones((2, 1)), weights[:, None], obs={"donor": donors, name: ages}).associate(name)
+    assert found.select("kind", "unit").row(0) == (kind, "donor")
+    assert (found["p_value"].fill_null(1)[0] < 1e-6) == (kind == "quantity")

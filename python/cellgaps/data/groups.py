@@ -1,5 +1,6 @@
 """Whether a value for each cell codes groups or measures a quantity."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 
 _FEW_GROUPS = 50
 _MOST_GROUPS = 2000
+_MEASURE = re.compile(r"(?<![A-Za-z])(?i:age|bmi|height|weight)(?![a-z])")
+"""Such a measure of a donor is often whole, and repeats in all the donor's cells, but it is no code."""
 
 
 def are_groups(values: "pd.Series[Any]") -> bool:
@@ -16,6 +19,8 @@ def are_groups(values: "pd.Series[Any]") -> bool:
     """
     if values.dtype.kind not in "iuf":
         return True
+    if _MEASURE.search(str(values.name)):
+        return False
     levels, sizes = np.unique(values.dropna().to_numpy(np.float64), return_counts=True)
     if (levels != np.rint(levels)).any() or not 0 < len(levels) <= min(sizes.sum() / 2, _MOST_GROUPS):
         return False
