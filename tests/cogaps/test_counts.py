@@ -293,5 +293,5 @@ def test_droplets_of_ambient_rna_are_not_learned_from(caplog):
     assert_array_equal(found.gene_mean, clean.gene_mean)
     assert found.markers()["gene"].equals(clean.markers()["gene"])
     assert_array_equal(found.empty_cells, np.arange(2200) >= 200)
-    assert f"{soup.any(axis=1).sum():,} cells with under" in caplog.text
+    assert f"{soup.any(axis=1).sum():,} cells show so few genes" in caplog.text
     assert np.isfinite(found.residuals(np.vstack([counts.toarray(), soup]))).all()

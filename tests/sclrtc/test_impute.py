@@ -208,3 +208,12 @@ def test_every_option_acts(data, same, option):
 def test_impossible_options_are_refused(data, options, message):
     with pytest.raises(cg.InputError, match=message):
         cg.impute(data, **options)
+
+
+@pytest.mark.parametrize("preset", ["default", "denoise"])
+def test_empty_droplets_are_left_alone_and_change_no_cell(preset):
+    counts = cg.simulate(120, 300, seed=0).X.toarray()
+    soup = np.random.default_rng(0).poisson(3 * counts.sum(axis=0) / counts.sum(), (600, 300)).astype(np.float32)
+    clean, found = (cg.impute(each, preset=preset, seed=0) for each in (counts, np.vstack([counts, soup])))
+    np.testing.assert_array_equal(found.matrix.toarray(), np.vstack([clean.matrix.toarray(), soup]))
+    assert found.cells["left_alone"][120:].all()

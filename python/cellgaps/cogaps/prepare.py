@@ -1,7 +1,6 @@
 """From the user's data to the problem that chains run on."""
 
 import logging
-import math
 import zlib
 from dataclasses import replace
 from functools import partial
@@ -16,6 +15,7 @@ from cellgaps.cogaps.posterior import Floats
 from cellgaps.cogaps.problem import FixedFactor, Problem
 from cellgaps.cogaps.settings import FitOptions, ModelOptions
 from cellgaps.cogaps.transform import Transform, choose_transform
+from cellgaps.data.droplets import are_droplets
 from cellgaps.data.expression import Expression
 from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
@@ -24,9 +24,6 @@ from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.execution import Execution
 
 log = logging.getLogger("cellgaps")
-
-_GENES_OF_A_CELL = 100
-"""A barcode with this many genes is never taken for an empty droplet. The usual filters ask for 200."""
 
 
 class Prepared(NamedTuple):
@@ -53,7 +50,9 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
     shards = execution.shards(expression.rows, here=expression.rows.is_in_memory)
     (totals, n_seen), _ = shards.reduce(partial(_cell_sums, chosen), "adding up")
     if model == "counts":
-        totals[_droplets(n_seen)] = 0
+        if count := np.count_nonzero(is_droplet := are_droplets(n_seen)):
+            log.warning("%s cells show so few genes that they are taken as empty droplets (empty_cells)", f"{count:,}")
+            totals[is_droplet] = 0
         log.info("factorizing with the count model")
         picks = options.mask_var is None
         counts = count_problem(
@@ -75,19 +74,6 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
 
 def _cell_sums(genes: np.ndarray, _job: object, block: Matrix) -> tuple[list[np.ndarray], tuple[()]]:
     return [(block @ genes).astype(np.float32), np.diff(block.indptr).astype(np.int32)], ()
-
-
-def _droplets(n_seen: np.ndarray) -> np.ndarray:
-    """A mask of the empty droplets of an unfiltered matrix, by how many genes each barcode shows.
-
-    They would outnumber the cells, and blur both the patterns and their markers.
-    """
-    rising = np.sort(n_seen)
-    deep = rising[np.searchsorted(rising.cumsum(), 0.9 * rising.sum())]  # Droplets may hold most of the values.
-    is_droplet = (n_seen > 0) & (n_seen < (fewest := min(_GENES_OF_A_CELL, math.ceil(deep / 10))))
-    if count := np.count_nonzero(is_droplet):
-        log.warning("%s cells with under %d genes are taken as empty droplets (`empty_cells`)", f"{count:,}", fewest)
-    return np.asarray(is_droplet)
 
 
 def _origin(expression: Expression, chosen: npt.NDArray[np.bool_], transform: Transform) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps import _native
+from cellgaps.data.droplets import are_droplets
 from cellgaps.memory import require_memory
 from cellgaps.progress import Advance
 from cellgaps.running.crew import Alone, Crew, Hands, spans
@@ -65,7 +66,9 @@ def learn(
     The depths of `cells` are not yet known. The `crew` must be able to read their file.
     """
     (n_cells, n_genes), n_batches, (linear, counted) = cells.measured.shape, int(codes.max()) + 1, totals
-    batches = split_batches(codes, np.flatnonzero(linear))
+    batches, lengths = split_batches(codes, np.flatnonzero(linear)), cells.lengths
+    if settings.zeros != "all":  # Empty droplets are left alone, as empty cells are.
+        batches = [rows[~are_droplets(lengths[rows])] for rows in batches]
     largest, table = max(map(len, batches)), 8 * settings.n_members
     n_bytes = largest * (_BYTES_PER_POINT + max(table, _BYTES_PER_POINT)) + (largest < n_cells) * n_cells * table
     require_memory(n_bytes + 8 * n_cells, f"finding the neighbours of {n_cells:,} cells")
@@ -78,7 +81,7 @@ def learn(
         np.zeros((n_batches, n_genes if settings.zeros == "all" else 0), np.bool_),
         np.zeros((n_batches, 3, n_genes if settings.replace_observed else 0), np.float32),
     )
-    learned.members[linear == 0] = _native.ABSENT
+    learned.members[np.bincount(np.concatenate(batches), minlength=n_cells) == 0] = _native.ABSENT
     everyone = cells._replace(sizes=learned.sizes, exposures=learned.exposures)
     if settings.neighbors == "components" or settings.zeros != "all":
         for rows in batches:
