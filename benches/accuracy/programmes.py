@@ -57,8 +57,8 @@ def cases(files: list[str]) -> Iterator[tuple[str, anndata.AnnData, int]]:
     for k, depth in (8, 2000), (12, 600):
         data = cg.simulate(2000, 3000, n_patterns=k, library_size=depth, de_location=1.0, bcv=0.4, seed=k)
         yield f"{k} programmes, {depth} molecules", data, k
-    for path, _, k in (file.rpartition(":") for file in files):
-        yield path, cg.read(path), int(k)
+    for path, _, count in (file.rpartition(":") for file in files):
+        yield path, cg.read(path), int(count)
 
 
 def main(restarts: str = "20", *files: str) -> None:

@@ -16,9 +16,8 @@ SIDES: tuple[Axis, ...] = ("cells", "genes")
 
 def compare(data: anndata.AnnData, genes: np.ndarray | None, k: int, n_subsets: int, n_iterations: int) -> None:
     def fit(seed: int, n_subsets: int | None = None, split: Axis | None = None) -> cg.Factorization:
-        return cg.factorize(
-            data, k, mask_var=genes, n_iterations=n_iterations, seed=seed, n_subsets=n_subsets, split=split
-        )
+        options = {"mask_var": genes, "n_iterations": n_iterations, "n_subsets": n_subsets, "split": split}
+        return cg.factorize(data, k, model="cogaps", seed=seed, **options)
 
     whole, *others = sorted(map(fit, range(3)), key=lambda each: each.chi_square)
     rivals = {f"whole, seed {other.seed}": other for other in others}
