@@ -150,13 +150,13 @@ class RunOptions(Options):
     executor: Any = option(
         None,
         CHECKED_LATER,
-        "A `concurrent.futures` executor or a Dask client to do the work. It changes no bit.",
+        "A `concurrent.futures` executor or a Dask client to do the work. The result is the same without it.",
         flags=(),
     )
     seed: int | None = option(
         None,
         whole(0, MAX_SEED),
-        "The same seed gives the same bits for any number of threads. Without one, it is drawn and recorded.",
+        "The same seed gives identical results for any number of threads. Without one, it is drawn and recorded.",
     )
     threads: int | None = option(
         None,
@@ -167,7 +167,7 @@ class RunOptions(Options):
         None,
         Kind(n_bytes, {"metavar": "SIZE"}),
         "A bound on the memory of this process, such as '2GB'. By default, what the machine or the job allows. An"
-        " .h5ad file or Zarr store that does not fit is read a block of cells at a time, which changes no bit.",
+        " .h5ad file or Zarr store that does not fit is read a block of cells at a time, with the same result.",
     )
     progress: bool | None = option(
         None, SWITCH, "Whether to draw a progress bar. By default, one shows in a terminal or a notebook.", flags=()

@@ -150,17 +150,18 @@ class ModelOptions(Options):
     sampler: Sampler | None = option(
         None,
         choice(Sampler),
-        '"blocks", the default, is much the faster. "queue" is the paper\'s. Both find one posterior.',
+        '"blocks", the default, is much faster. "queue" is the paper\'s. Both find the same posterior.',
     )
     alpha: PerSide | None = option(
         None,
         _per_side(1e-6, 10),
-        f"The prior's atoms a weight ({ALPHA}); lower is sparser. Give a number, or a pair for genes and cells.",
+        f"How many atoms the prior expects for each weight, by default {ALPHA}. Lower is sparser. Give one number, or"
+        " two: for the genes and for the cells.",
     )
     max_mass: PerSide | None = option(
         None,
         _per_side(1e-3, 1e9),
-        f"The cap on a drawn mass, as a multiple of the prior's mean ({MAX_MASS:g}), or a pair.",
+        f"The largest mass of an atom, as a multiple of the prior's mean, by default {MAX_MASS:g}. It may be a pair.",
     )
     sweeps_per_turn: int | None = option(
         None, whole(1, 1000), "Sweeps of one factor before the other is updated. By default it suits the data's shape."
@@ -230,16 +231,16 @@ class FitOptions(ModelOptions):
     n_iterations: int | None = option(
         None,
         _ITERATIONS,
-        f"Sweeps in each of the two phases, equilibration and sampling. By default {USUAL_ITERATIONS:,}, and a fit that"
-        f" has not converged by then is run again with {MOST_ITERATIONS:,}. The count model stops by itself, and"
-        " this only limits its steps.",
+        "The count model stops by itself, and this only limits its steps. The published model equilibrates for this"
+        f" many sweeps, and then samples for as many. By default it tries {USUAL_ITERATIONS:,}, and a fit that has not"
+        f" converged by then is run again with {MOST_ITERATIONS:,}.",
         flags=("-n", "--n-iterations"),
     )
     n_chains: int = option(
         1, _CHAINS, "Run this many seeds, and keep the best chain. The others tell how stable a pattern is."
     )
     fixed_genes: Any = option(None, _FILE, "Hold the gene weights at this genes x patterns table, and fit the cells'.")
-    fixed_cells: Any = option(None, _FILE, "Hold the cell weights. Rows are matched by name, if they have names.")
+    fixed_cells: Any = option(None, _FILE, "Hold the cell weights instead. Either may also be an earlier fit.")
     n_snapshots: int = option(0, whole(0, 10**9), "Keep the factors at this many moments of the `snapshot_phase`.")
     snapshot_phase: SnapshotPhase = option("sampling", choice(SnapshotPhase), "When the snapshots are taken.")
     n_subsets: int | None = option(

@@ -70,7 +70,7 @@ class Settings(Options):
     tucker_threshold: float = option(
         0.0, real(0, 1), "Before completing, drop the Tucker components that are under this share of the strongest."
     )
-    replace_observed: bool = option(False, SWITCH, "Replace every value by the count model's estimate.")
+    replace_observed: bool = option(False, SWITCH, "Replace every value by an estimate of its true level.")
     alpha: tuple[float, ...] = option(
         (1.0, 0.01, 0.002), Kind(_three_weights), "The weights of the gene, K and P modes.", type=float, nargs=3
     )
@@ -83,7 +83,7 @@ class Settings(Options):
 
     @property
     def n_members(self) -> int:
-        """A cell and its neighbours. The count model takes twice as many cells as the tensor does."""
+        """A cell and its neighbours. Judging the zeros takes twice as many cells as the tensor does."""
         return self.k * self.p * (2 if self.neighbors == "components" and self.zeros == "likely" else 1)
 
 
