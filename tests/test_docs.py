@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import cellgaps as cg
@@ -31,8 +32,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     if page.name == "tutorial.md":
         stand_in_for_the_tutorials_downloads()
     names = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, str(page), "exec"), names)
+    with pl.Config():  # The tutorial changes how tables print.
+        for example in examples(page):
+            exec(compile(example, str(page), "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
