@@ -19,6 +19,8 @@ MAX_LINE_LENGTH = 2**26
 _CGROUP_OF_PROCESS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _BYTES_PER_NAME = 80
+_MARGIN = 40 * 10**6
+"""Of `max_memory`, for what is too small to count: buffers, the stacks of threads, and code that is loaded late."""
 _HARD_LIMIT_MARGIN = 130 * 10**6
 """Under ulimit, a failed allocation in Rust ends the process, and the stacks and heaps of new threads count too."""
 _LIBRARIES_ADDRESS_SPACE = 500 * 10**6
@@ -51,7 +53,7 @@ def budgeted(max_memory: int | None, *, has_workers: bool) -> Iterator[None]:
 
 
 def has_room(n_bytes: float) -> bool:
-    return n_bytes <= min(_rooms())[0]
+    return n_bytes <= _least_room(n_bytes)[0]
 
 
 def check_shape(n_cells: int, n_genes: int) -> None:
@@ -63,9 +65,15 @@ def check_shape(n_cells: int, n_genes: int) -> None:
 
 def require_memory(n_bytes: float, what: str) -> None:
     """Refuses `what` (say, "factorizing with 500 patterns") if `n_bytes` more cannot fit beside what is in use."""
-    room, bound = min(_rooms())
+    room, bound = _least_room(n_bytes)
     if n_bytes > room:
         raise InputError(f"{what} needs about {size(n_bytes)} of memory, but {bound} leaves {size(max(room, 0))}")
+
+
+def require_unless_slight(n_bytes: float, what: str) -> None:
+    """For steps that are taken too often to ask the system each time. The margin of `max_memory` covers small ones."""
+    if n_bytes > _MARGIN / 2:
+        require_memory(n_bytes, what)
 
 
 def prepare_for_ulimit() -> None:
@@ -77,12 +85,20 @@ def prepare_for_ulimit() -> None:
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
+def _least_room(wanted: float) -> tuple[int, str]:
+    if wanted > (least := min(_rooms()))[0] and sys.platform == "linux":
+        with suppress(AttributeError):  # The GNU C library keeps what has been freed, until it is asked for it.
+            ctypes.CDLL(None).malloc_trim(0)
+        return min(_rooms())
+    return least
+
+
 def _rooms() -> Iterator[tuple[int, str]]:
     process = psutil.Process()
     used = process.memory_info()
     yield psutil.virtual_memory().total - used.rss, "this machine"
     if bound := budget().max_memory:
-        yield bound - used.rss, f"max_memory ({size(bound)})"
+        yield bound - used.rss - _MARGIN, f"max_memory ({size(bound)})"
     if sys.platform == "linux":
         for resource, spent, flag in ((psutil.RLIMIT_AS, used.vms, "-v"), (psutil.RLIMIT_DATA, used.data, "-d")):
             limit, _ = process.rlimit(resource)

@@ -68,6 +68,8 @@ def test_streaming_refuses_what_it_cannot_do(data, tmp_path):
         cg.impute_to_file(source, source)
     with pytest.raises(cg.InputError, match="different files"):
         cg.impute_to_file(source, tmp_path / "out.h5ad", checkpoint=tmp_path / "out.h5ad")
+    with pytest.raises(cg.InputError, match="no place for the SDs"):
+        cg.impute_to_file(source, tmp_path / "out.csv", preset="denoise", sd=True)
     with pytest.raises(cg.InputError, match="no option 'key_added'"):
         cg.impute_to_file(source, tmp_path / "out.h5ad", key_added="x")
 

@@ -7,10 +7,12 @@ from typing import Any
 import anndata
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from cellgaps.data.names import Names, are_real, as_names, made_unique, numbered, some
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
+from cellgaps.memory import require_unless_slight
 
 ALIGNED = ("obsm", "varm", "obsp", "varp")
 _LOST_NAMES = "_index"  # in files from SeuratDisk, anndata takes the names for a column
@@ -102,7 +104,7 @@ def fresh_copy(
 ) -> anndata.AnnData:
     """`matrix` with copies of the annotations of `data`, and if asked its layers and `.raw`.
 
-    With `share`, these matrices are not copied. Without `load`, those that are on disk stay there.
+    With `share`, no matrix or embedding is copied. Without `load`, those that are on disk stay there.
     """
 
     def kept(other: Any) -> Any:
@@ -110,11 +112,19 @@ def fresh_copy(
             return other if share else _copied(other)
         return other if not load else other.to_memory() if hasattr(other, "to_memory") else other[...]
 
-    parts = {part: _copied(getattr(data, part)) for part in (*ALIGNED, "uns")}
+    parts = {part: dict(getattr(data, part)) if share else _copied(getattr(data, part)) for part in ALIGNED}
+    parts["uns"] = _copied(data.uns)
     if not layers:
         return annotate(matrix, data.obs, data.var, **parts)
     parts["layers"] = {name: kept(data.layers[name]) for name in layers_of(data)}
     return _with_raw(annotate(matrix, data.obs, data.var, **parts), data, kept)
+
+
+def of_genes(data: anndata.AnnData, chosen: np.ndarray) -> anndata.AnnData:
+    """The annotations for a mask of genes. Those of the cells are shared, where AnnData's own slicing copies them."""
+    genes = anndata.AnnData(var=data.var, varm=dict(data.varm), varp=dict(data.varp))[:, chosen].copy()
+    parts = {"obsm": dict(data.obsm), "obsp": dict(data.obsp), "varm": dict(genes.varm), "varp": dict(genes.varp)}
+    return anndata.AnnData(obs=data.obs, var=genes.var, uns=data.uns, **parts)
 
 
 def _with_raw(target: anndata.AnnData, source: anndata.AnnData, kept: Callable[[Any], Any]) -> anndata.AnnData:
@@ -129,7 +139,10 @@ def _uniquely_named(table: pd.DataFrame, what: str) -> pd.DataFrame:
         texts = (name.decode() if isinstance(name, bytes) else name for name in table[_LOST_NAMES])
         table = table.drop(columns=_LOST_NAMES).set_axis(as_names(texts))
     names = table.index if table.index.inferred_type == "string" else as_names(table.index)
-    return pd.DataFrame(table, copy=True).set_axis(made_unique(names, what))
+    require_unless_slight(table.memory_usage(index=False).sum(), f"copying the table of {what}s")
+    table = pd.DataFrame(table, copy=True)
+    table.index = made_unique(names, what)
+    return table
 
 
 def _renamable(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -145,6 +158,8 @@ def _renamable(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, An
 def _copied(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _copied(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | sp.csr_matrix | sp.csr_array):  # Embeddings and graphs grow with the cells.
+        require_unless_slight(value.size * (value.dtype.itemsize + 4 * sp.issparse(value)), "copying the annotations")
     if isinstance(value, np.ndarray):
         return np.array(value)  # not of the class of a view, which would write through to its parent
     try:

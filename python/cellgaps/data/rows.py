@@ -7,6 +7,7 @@ a file and on a cluster.
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -26,6 +27,8 @@ BLOCK_ENTRIES = 2**26
 """The entries of a block, zeros included, if that gives a number of cells between the next two limits."""
 MIN_BLOCK_CELLS = 2**10
 MAX_BLOCK_CELLS = 2**14
+WORKING_BYTES = 16
+"""What a pass may add for each value of the block that it is working on."""
 _FEW_CELLS = 32
 
 
@@ -139,7 +142,7 @@ class RowBlocks:
         block = self.read(first)
         with ThreadPoolExecutor(1) as reader:
             for span in others:
-                coming = reader.submit(self.read, span)
+                coming = reader.submit(copy_context().run, self.read, span)  # The context has the budget.
                 yield block
                 block = coming.result()
         yield block

@@ -57,26 +57,41 @@ def to_csr(matrix: Any) -> Matrix:
     return stacked((_from_block(matrix[span]) for span in spans_of(matrix, 0)), n_columns)
 
 
+class Stack:
+    """Joins blocks, one below another. Each is copied as it comes, so that the matrix is never in memory twice."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._values: npt.NDArray[Any] = np.empty(0, np.float32)
+        self._columns, self._offsets = np.empty(0, np.int32), [np.zeros(1, np.int64)]
+        self._n_columns, self._filled = n_columns, 0
+
+    def append(self, block: Matrix) -> None:
+        start, end = self._filled, self._filled + block.nnz
+        self._values = self._values.astype(np.result_type(self._values, block.dtype), copy=False)
+        if end > (held := len(self._values)):
+            size = max(end, held * 9 // 8)
+            require_memory((size - held) * (self._values.itemsize + 4), "holding more of the matrix")
+            self._resize(size)
+        self._values[start:end], self._columns[start:end] = block.data, block.indices
+        self._offsets.append(block.indptr[1:] + np.int64(start))
+        self._filled = end
+
+    def matrix(self) -> Matrix:
+        """Call this last, since the matrix takes over the stack's memory."""
+        self._resize(self._filled)
+        starts = np.concatenate(self._offsets)
+        return sp.csr_matrix((self._values, self._columns, starts), shape=(len(starts) - 1, self._n_columns))
+
+    def _resize(self, size: int) -> None:
+        self._values.resize(size, refcheck=False)
+        self._columns.resize(size, refcheck=False)
+
+
 def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
-    """The blocks, one below another. Each is copied as it comes, so that the matrix is never in memory twice."""
-    values: npt.NDArray[Any] = np.empty(0, np.float32)
-    columns = np.empty(0, np.int32)
-    offsets, filled = [np.zeros(1, np.int64)], 0
+    stack = Stack(n_columns)
     for block in blocks:
-        end = filled + block.nnz
-        values = values.astype(np.result_type(values, block.dtype), copy=False)
-        if end > len(values):
-            size = max(end, len(values) * 9 // 8)
-            require_memory((size - len(values)) * (values.itemsize + columns.itemsize), "holding more of the matrix")
-            values.resize(size, refcheck=False)
-            columns.resize(size, refcheck=False)
-        values[filled:end], columns[filled:end] = block.data, block.indices
-        offsets.append(block.indptr[1:] + np.int64(filled))
-        filled = end
-    values.resize(filled, refcheck=False)
-    columns.resize(filled, refcheck=False)
-    starts = np.concatenate(offsets)
-    return sp.csr_matrix((values, columns, starts), shape=(len(starts) - 1, n_columns))
+        stack.append(block)
+    return stack.matrix()
 
 
 def with_values(matrix: Matrix, values: npt.NDArray[Any]) -> Matrix:

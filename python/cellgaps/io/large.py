@@ -36,6 +36,8 @@ COPIES_TO_WORK = 4
 QUICKLY_READ_BYTES = 2**28
 """A larger file is read by blocks, so that a bar can show and Ctrl-C can stop it."""
 ENTRIES_PER_BUCKET = 2**22
+_BYTES_PER_TEXT = 280
+"""While it is read, a name is held as bytes and as text, and is entered in a table."""
 
 
 def open_large(path: Path) -> anndata.AnnData | None:
@@ -59,6 +61,8 @@ def open_large(path: Path) -> anndata.AnnData | None:
         if n_bytes < QUICKLY_READ_BYTES and _is_worth_holding(n_bytes):
             return None
         check_size(root, but=tuple(matrices))
+        n_texts = sum(math.prod(array.shape) for _, array in arrays_in(root["obs"]) if array.dtype.kind in "OTU")
+        memory.require_memory(_BYTES_PER_TEXT * n_texts, "reading the names and notes of its cells")
         if path.is_dir():
             check_store(root, path)
         parts = {name: anndata.io.read_elem(root[name]) for name in ("obs", "var", "uns", *ALIGNED) if name in root}

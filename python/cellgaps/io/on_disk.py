@@ -8,11 +8,12 @@ import h5py
 import numpy as np
 import scipy.sparse as sp
 
-from cellgaps.data.rows import Cells
+from cellgaps.data.rows import WORKING_BYTES, Cells
 from cellgaps.data.sparse import Matrix, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.files import reading
 from cellgaps.io.formats.hdf5 import open_hdf5
+from cellgaps.memory import require_unless_slight
 
 
 class OnDisk:
@@ -53,7 +54,10 @@ class OnDisk:
                 return to_csr(_Band(stored, cells))
             offsets = stored["indptr"][cells.start : cells.stop + 1].astype(np.int64)
             entries = slice(int(offsets[0]), int(offsets[-1]))
-            arrays = stored["data"][entries], stored["indices"][entries], offsets - offsets[0]
+            values, columns = stored["data"], stored["indices"]
+            each = values.dtype.itemsize + columns.dtype.itemsize + WORKING_BYTES
+            require_unless_slight(each * (entries.stop - entries.start), f"working on {len(cells):,} cells at a time")
+            arrays = values[entries], columns[entries], offsets - offsets[0]
             return to_csr(sp.csr_matrix(arrays, shape=(len(cells), self.shape[1])))
 
     def lengths(self) -> Cells | None:

@@ -87,7 +87,8 @@ def _keys(keys: Any) -> list[str]:
 
 
 def _text(value: object) -> str:
-    return str(value).replace("\0", "").encode(errors="replace").decode()
+    text = str(value).replace("\0", "")
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _value(value: Any, place: str, changed: list[str], depth: int = 0) -> Any:
@@ -120,13 +121,14 @@ def _frame(frame: pd.DataFrame, place: str, changed: list[str]) -> pd.DataFrame:
     labels = frame.index if frame.index.dtype.kind in "iuf" else as_names(map(_text, frame.index))
     index = labels.rename(None if name in keys else name)
     columns = (_column(column, f"{place}/{key}", changed) for key, (_, column) in zip(keys, frame.items(), strict=True))
-    storable = pd.DataFrame(dict(zip(keys, columns, strict=True)), index=pd.RangeIndex(len(frame)))
-    return storable.set_axis(index)
+    storable = pd.DataFrame(dict(zip(keys, columns, strict=True)), index=pd.RangeIndex(len(frame)), copy=False)
+    storable.index = index
+    return storable
 
 
 def _column(column: "pd.Series[Any]", place: str, changed: list[str]) -> "pd.Series[Any]":
     """Text goes out as plain or categorical strings, which every version of anndata reads."""
-    column = column.reset_index(drop=True)
+    column = pd.Series(column.array, dtype=column.dtype, copy=False)
     if isinstance(column.dtype, pd.SparseDtype):
         column = pd.Series(column.to_numpy())
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -138,7 +140,11 @@ def _column(column: "pd.Series[Any]", place: str, changed: list[str]) -> "pd.Ser
     if not isinstance(column.dtype, np.dtype) or column.dtype.kind == "O":
         column = _as_native_type(column)
     if column.dtype.kind in "biufc":
-        return column.astype(_portable(column.dtype)) if isinstance(column.dtype, np.dtype) else column
+        return (
+            column.astype(_portable(np.dtype(column.dtype.type)))
+            if column.dtype in (np.longdouble, np.clongdouble)
+            else column
+        )
     missing = column.isna().to_numpy()
     if pd.api.types.infer_dtype(column.astype(object)) not in ("string", "empty"):
         changed.append(place)

@@ -18,14 +18,17 @@ from cellgaps.data.sparse import Matrix
 from cellgaps.io.formats.zarr import EVERY_CHUNK
 from cellgaps.io.hdf5 import writing_hdf5
 from cellgaps.io.storable import storable
+from cellgaps.memory import require_unless_slight
 
 CHUNK = 2**18
 """The entries in one stored chunk of a sparse matrix."""
 MAX_NARROW_INDEX = 2**31 - 1
+BYTES_PER_WRITTEN_NAME = 140
 
 
 def write_anndata(data: anndata.AnnData, path: Path) -> None:
     """Writes .h5ad, or Zarr if the name ends in .zarr. `data` is left as it is."""
+    require_unless_slight(BYTES_PER_WRITTEN_NAME * data.n_obs, f"writing the names of {data.n_obs:,} cells")
     with warnings.catch_warnings(action="ignore"):
         data = storable(data)
     matrices = {"X": data.X} | {f"layers/{name}": data.layers[name] for name in layers_of(data)}

@@ -92,6 +92,8 @@ def impute_to_file(data: Data, path: FilePath, **options: Any) -> pl.DataFrame:
     """
     with Execution.of(options) as execution:
         path = check_write(path, *origins_of(data), kind="imputation")
+        if options.get("sd") and suffix_of(path) not in ANNOTATED:
+            raise InputError(f"{path} has no place for the SDs: write an .h5ad or .zarr file, or leave out sd")
         job = ImputeJob(execution, data, **options)
         if suffix_of(path) in ANNOTATED:
             cells = stream(job, path)

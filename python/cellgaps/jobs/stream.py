@@ -14,7 +14,7 @@ from cellgaps.io.atomic import atomic_output
 from cellgaps.io.files import suffix_of
 from cellgaps.io.stores import append_rows, overwrite
 from cellgaps.jobs.imputing import ImputeJob
-from cellgaps.memory import require_memory
+from cellgaps.memory import require_unless_slight
 from cellgaps.results.imputation import (
     CELL_COLUMNS,
     KEY,
@@ -29,6 +29,7 @@ from cellgaps.sclrtc.completing import Finished, read_rows
 from cellgaps.sclrtc.rows import ImputedRows, RowBuffer
 
 BUFFER_BYTES = 2**25
+_BYTES_PER_CELL = 130
 _FILLED, _SD = f"layers/{KEY}_filled", f"layers/{KEY}_sd"
 
 _Matrices: TypeAlias = Callable[[ImputedRows], dict[str, Matrix]]
@@ -40,9 +41,9 @@ def stream(job: ImputeJob, path: Path) -> pl.DataFrame:
     for stale in ("filled", "sd"):
         data.layers.pop(f"{KEY}_{stale}", None)
     drop_stale_log_note(data, job.options["scale"])
+    require_unless_slight(_BYTES_PER_CELL * data.n_obs, f"the table of {data.n_obs:,} cells")
     blank = cell_table(data.obs_names, *np.zeros((len(CELL_COLUMNS), data.n_obs), np.int64))
     record_cells(data, KEY, blank, job.options)
-    require_memory(3 * BUFFER_BYTES, "writing the output")
     with atomic_output(path) as draft:
         save_annotated(data, draft)
         matrices, scratch = partial(_matrices, data.n_vars, job.options["sd"]), draft.parent / "scratch"

@@ -20,7 +20,7 @@ from cellgaps.data.rows import RowBlocks
 from cellgaps.data.sparse import Matrix, cell_totals, with_values
 from cellgaps.errors import InputError
 from cellgaps.running.execution import Execution
-from cellgaps.running.shards import Arrays
+from cellgaps.running.shards import Arrays, in_pieces
 
 MIN_FOLD = 1.25
 """A marker is tested against this fold, since a pattern that raises some genes lowers the share of all the others."""
@@ -31,6 +31,8 @@ SD_INFLATION = {"cogaps": 3, "counts": 1}
 _ABUNDANCE = 1.5
 """A gene's scatter counts as at least this many times its mean. Ribosomal genes hardly scatter, so that a small
 change in them would otherwise outrank a gene that is switched on."""
+_CELLS_AT_ONCE = 256
+"""The sums are in double precision, so small pieces of a block keep their copies slight beside the data."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,12 +75,11 @@ def from_data(
         effects = np.ones((len(genes), fit.batch_effects.shape[1]), np.float32)
         effects[genes] = fit.batch_effects
         per_cell.append(fit.batch_codes)
-    # The sums are in double precision, so smaller blocks keep their copies slight beside the data.
-    shards = execution.shards(replace(rows, block_cells=max(rows.block_cells // 32, 256)), here=rows.is_in_memory)
+    shards = execution.shards(rows, here=rows.is_in_memory)
 
     def add_up(sums_of: Callable[..., Arrays]) -> Arrays:
         in_block = partial(_in_block, sums_of, fit.gene_mean.sum(axis=0, dtype=np.float64), effects)
-        return shards.reduce(in_block, "finding markers", *per_cell)[1]
+        return shards.reduce(in_pieces(in_block, _CELLS_AT_ONCE), "finding markers", *per_cell)[1]
 
     gram, n_cells, seen = add_up(_design_sums)
     if n_cells < MIN_CELLS:

@@ -15,6 +15,7 @@ from cellgaps.cogaps.settings import MOST_ITERATIONS, FitOptions, Settings
 from cellgaps.cogaps.subsets.consensus import Subsets
 from cellgaps.cogaps.subsets.passes import fit_in_parts, fit_in_subsets
 from cellgaps.cogaps.subsets.split import Split, check_split, has_data
+from cellgaps.data.annotated import of_genes
 from cellgaps.data.expression import Expression
 from cellgaps.errors import InputError
 from cellgaps.memory import require_memory
@@ -31,7 +32,9 @@ def fit_patterns(
 ) -> AnyFit:
     """`kind` is the class of the result."""
     problem, transform, chosen, fixed, cell_totals = prepare(expression, options, execution)
-    annotations, is_cell = expression.to_anndata()[:, chosen].copy(), cell_totals > 0
+    annotations, is_cell = expression.to_anndata(), cell_totals > 0
+    if not chosen.all():
+        annotations = of_genes(annotations, chosen)
     if fixed and n_patterns not in (None, count := fixed.values.shape[1]):
         raise InputError(f"n_patterns is {n_patterns}, but the fixed factor has {count} patterns")
     settings, n_chains = options.settings(count if fixed else n_patterns, problem.model), options.n_chains
@@ -84,5 +87,6 @@ def _sample(
     totals = total_weights(whole, is_cell)  # These are of all the cells, since an atlas's sample favours unusual ones.
     if problem.is_free:
         order = np.argsort(-totals, kind="stable")
-        whole, fits[kept], totals = reordered(whole, order), reordered(fits[kept], order), totals[order]
+        whole = reordered(whole, order, reuses_cells=whole.cell_mean is not fits[kept].cell_mean)
+        fits[kept], totals = reordered(fits[kept], order), totals[order]
     return whole, diagnose(fits[kept], fits, problem, totals), None

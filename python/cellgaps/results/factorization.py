@@ -19,6 +19,7 @@ from cellgaps.errors import InputError
 from cellgaps.io.files import FilePath
 from cellgaps.io.inputs import Data, as_expression
 from cellgaps.io.storable import receiver_of_key
+from cellgaps.memory import require_unless_slight
 from cellgaps.patterns import association, enrichment, fitted, markers, projection, suggestions, weights
 from cellgaps.patterns.choice import PatternChoice
 from cellgaps.patterns.fit import Fit, InputSummary
@@ -114,7 +115,9 @@ class Factorization(Fit):
 
     def save(self, path: FilePath) -> None:
         """Writes `to_anndata()` as an .h5ad file that `cellgaps.load` and scanpy open."""
-        save_result(self.to_anndata(), "Factorization", path, self.source)
+        data = fresh_copy(self.annotations, None, layers=False, share=True)
+        self._add_to(data, KEY, self.gene_names, copy=False)
+        save_result(data, "Factorization", path, self.source)
 
     def to_anndata(self) -> anndata.AnnData:
         """The annotations, with the result added as by `factorize(key_added="cogaps")`."""
@@ -122,13 +125,14 @@ class Factorization(Fit):
         self._add_to(data, KEY, self.gene_names)
         return data
 
-    def _add_to(self, data: anndata.AnnData | None, key: str | None, genes: Names) -> None:
+    def _add_to(self, data: anndata.AnnData | None, key: str | None, genes: Names, *, copy: bool = True) -> None:
         """Does nothing without a key. `genes` are the unique names of the genes of `data`."""
         if data is None or key is None:
             return
+        require_unless_slight((1 + 2 * copy) * self.cell_mean.nbytes, "storing the cells' weights")
         drop_columns(data, key)
         for name, suffix in _CELL_MATRICES.items():
-            data.obsm[key + suffix] = getattr(self, name).copy()
+            data.obsm[key + suffix] = getattr(self, name).copy() if copy else getattr(self, name)
         for name, suffix in _GENE_MATRICES.items():
             data.varm[key + suffix] = values = np.full((data.n_vars, self.n_patterns), np.nan, np.float32)
             values[genes.get_indexer(self.gene_names)] = getattr(self, name)

@@ -17,6 +17,7 @@ from cellgaps.io.atomic import atomic_output, check_output
 from cellgaps.io.files import FilePath
 from cellgaps.io.ledger import ledger
 from cellgaps.io.locks import locked
+from cellgaps.memory import require_memory
 from cellgaps.running.journal import Journal, State
 
 FORMAT_VERSION = 2
@@ -111,6 +112,7 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> tuple[Header, dict[str, npt.NDArray[Any]]]:
+    require_memory(path.stat().st_size, f"resuming from {path}")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             state = dict(archive)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from cellgaps import _native
 from cellgaps.data.rows import RowBlocks
@@ -27,6 +28,7 @@ class Execution(ExitStack):
         self.asked = asked = RunOptions(**options)
         self.seed, self.threads = resolve_seed(asked.seed), resolve_threads(asked.threads)
         self.workers = None if asked.executor is None else Workers(asked.executor, asked.threads)
+        self._shards = WeakValueDictionary[int, Shards]()
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
@@ -49,11 +51,12 @@ class Execution(ExitStack):
         return _native.Job(self.threads, advance)
 
     def shards(self, rows: RowBlocks, *, here: bool = False) -> Shards:
-        """For passes over every cell. Make it once: Dask's workers keep their rows for as long as it lives.
+        """For passes over every cell. Dask's workers keep their rows for as long as anyone holds the result.
 
         With `here`, the passes run in this process, as suits light work on rows that are in its memory.
         """
-        return Shards(rows, self.threads, None if here else self.workers, budget().max_memory)
+        made = Shards(rows, self.threads, None if here else self.workers, budget().max_memory)
+        return made if here else self._shards.setdefault(id(rows), made)
 
     def stored(self) -> Header | None:
         """What the call's checkpoint was made with, if it exists. An option left at "auto" can then follow it."""

@@ -16,13 +16,12 @@ import scipy.sparse as sp
 from cellgaps import _native
 from cellgaps.data.rows import Cells
 from cellgaps.data.sparse import Matrix, is_whole
-from cellgaps.memory import require_memory
+from cellgaps.memory import require_unless_slight
 from cellgaps.running.shards import Arrays, Shards
 
 _PAGE = 2**16
 """Each block starts on a page of its own, because machines that write to one page of a network drive lose data."""
 _SHORT = 2**16
-_SLIGHT_BYTES = 2**23
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,7 @@ class RowFile:
     def read(self) -> Matrix:
         offsets = np.r_[0, np.cumsum(self.lengths, dtype=np.int64)]
         n_bytes = offsets[-1] * (sum(self.widths) + 4 + self.dtype.itemsize)
-        if n_bytes > _SLIGHT_BYTES:
-            require_memory(n_bytes, f"holding {len(self.lengths):,} cells at once")
+        require_unless_slight(n_bytes, f"holding {len(self.lengths):,} cells at once")
         entries = np.empty(offsets[-1], _entry(self.widths))
         _native.gather_rows(self, entries.view(np.uint8))
         arrays = entries["value"].astype(self.dtype), entries["column"].astype(np.int32), offsets

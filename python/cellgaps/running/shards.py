@@ -15,9 +15,10 @@ import numpy.typing as npt
 import psutil
 
 from cellgaps import _native
-from cellgaps.data.rows import Cells, InDask, InMemory, RowBlocks, Step
-from cellgaps.data.sparse import Matrix, stacked, to_csr
+from cellgaps.data.rows import WORKING_BYTES, Cells, InDask, InMemory, RowBlocks, Step
+from cellgaps.data.sparse import Matrix, Stack, to_csr
 from cellgaps.io.on_disk import OnDisk
+from cellgaps.memory import require_unless_slight
 from cellgaps.progress import Advance, progress_bar
 from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.tasks import Call, Workers
@@ -46,6 +47,8 @@ class Shards:
         def receive(cells: range, result: tuple[Arrays, Arrays]) -> None:
             nonlocal totals
             if not cells.start:
+                n_bytes = sum(part[:1].nbytes for part in result[0]) * self.rows.shape[0]
+                require_unless_slight(n_bytes, f"{label} ({self.rows.shape[0]:,} cells)")
                 outputs.extend(np.empty((self.rows.shape[0], *part.shape[1:]), part.dtype) for part in result[0])
             for output, part in zip(outputs, result[0], strict=True):
                 output[cells.start : cells.stop] = part
@@ -64,10 +67,10 @@ class Shards:
         """The rows of these cells, whose numbers must rise."""
         if self.rows.is_in_memory:
             return self.rows.take(cells)
-        is_taken, parts = np.zeros(self.rows.shape[0], np.bool_), list[Matrix]()
+        is_taken, stack = np.zeros(self.rows.shape[0], np.bool_), Stack(self.rows.shape[1])
         is_taken[cells] = True
-        self.map(_taken, label, is_taken, receive=parts.append)
-        return stacked((parts.pop(0) for _ in range(len(parts))), self.rows.shape[1])
+        self.map(_taken, label, is_taken, receive=stack.append)
+        return stack.matrix()
 
     def fingerprint(self) -> str:
         digests: list[str] = []
@@ -124,6 +127,21 @@ class Shards:
         return self._kept[cells]
 
 
+def in_pieces(function: BlockFunction, n_cells: int) -> BlockFunction:
+    """The same work for `reduce`, done on so many cells of each block at a time."""
+    return partial(_in_pieces, function, n_cells)
+
+
+def _in_pieces(
+    function: BlockFunction, n_cells: int, job: _native.Job, block: Matrix, *per_cell: npt.NDArray[Any]
+) -> tuple[Arrays, Arrays]:
+    pieces = RowBlocks(InMemory(block), block.shape, n_cells)
+    result: tuple[Arrays, Arrays] = _over_blocks(
+        function, _reduced, per_cell, None, map(pieces.read, pieces.spans()), job
+    )
+    return result
+
+
 @dataclass
 class _Unread:
     rows: RowBlocks
@@ -162,6 +180,7 @@ def _over_blocks(
         stop = 0
         for block in blocks:
             start, stop = stop, stop + block.shape[0]
+            require_unless_slight(WORKING_BYTES * block.nnz, f"working on {stop - start:,} cells at a time")
             yield function(job, block, *(array[start:stop] for array in per_cell))
             if advance:
                 advance(stop - start)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 
 from cellgaps import _native
+from cellgaps.memory import has_room, require_memory
 from cellgaps.running.checkpoint import Checkpoint
 from cellgaps.running.crew import Crew
 from cellgaps.running.execution import Execution
@@ -18,6 +19,9 @@ from cellgaps.sclrtc.rows import ImputedRows, Summary
 
 _BYTES_PER_VALUE = 24
 """For the rows of a part on their way to a worker, and for its result."""
+_BYTES_PER_THREAD_ENTRY = 128 * 56
+"""A thread works on 128 cells, whose entries are copied a few times on their way out."""
+_BYTES_TO_RECEIVE = 10**8
 
 
 class Finished(NamedTuple):
@@ -67,6 +71,8 @@ def complete(
     n_cells, done = len(problem.members), start
     kept_by = crew and Crew.at(crew.workers, checkpoint.folder_for_blocks())
 
+    threads = _threads_that_fit(problem, execution.threads)
+
     def keep(block: Finished) -> None:
         nonlocal done
         cells = range(done, done := done + len(block.summary.lengths))
@@ -85,7 +91,17 @@ def complete(
             calls = (Call(complete_cells, part) for part in problem.parts(start))
             workers.call(calls, lambda rows: keep(Finished.of(rows)), n_bytes=_BYTES_PER_VALUE * VALUES_PER_PART)
         else:
-            problem.impute(range(start, n_cells), execution.job(), lambda rows: keep(Finished.of(rows)))
+            problem.impute(
+                range(start, n_cells), _native.Job(threads, lambda _done: None), lambda rows: keep(Finished.of(rows))
+            )
+
+
+def _threads_that_fit(problem: Problem, threads: int) -> int:
+    settings, n_genes = problem.settings, len(problem.wanted)
+    is_dense = settings.replace_observed or settings.zeros == "all"
+    each = _BYTES_PER_THREAD_ENTRY * (n_genes if is_dense else min(4 * problem.cells.lengths.mean(), n_genes))
+    require_memory(_BYTES_TO_RECEIVE + each, "imputing")
+    return next(count for count in range(threads, 0, -1) if count == 1 or has_room(_BYTES_TO_RECEIVE + count * each))
 
 
 def _complete_and_leave(folder: Path, problem: Problem, cells: range, job: _native.Job) -> Finished:

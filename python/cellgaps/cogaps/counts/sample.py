@@ -17,8 +17,8 @@ from cellgaps.running.shards import Shards
 
 MAX_CELLS = 40_000
 """Up to this many, every cell is learned from."""
-_BYTES_PER_VALUE = 56
-"""What a fit was measured to add at its peak, for each value of its sample."""
+_BYTES_PER_VALUE = 18
+"""The least that a fit needs for each value of its sample: the value itself, and a copy by gene."""
 _UNUSUAL_SHARE = 0.25
 _PILOT = CountSettings(n_patterns=13, n_iterations=20, n_refits=0)
 

@@ -21,9 +21,12 @@ from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import cell_values
+from cellgaps.memory import require_memory
 from cellgaps.running.execution import Execution
 
 log = logging.getLogger("cellgaps")
+
+_BYTES_TO_JUDGE_GENES = 9
 
 
 def count_rows(expression: Expression, scale: Scale | None = None) -> RowBlocks:
@@ -76,6 +79,7 @@ def count_problem(
     counts = shards.rows.whole() if cells is None else shards.take(cells, "reading a sample")
     if (largest := counts.data.max()) > MAX_VALUE:
         raise InputError(f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}")
+    require_memory(_BYTES_TO_JUDGE_GENES * counts.nnz, f"judging the genes of {counts.shape[0]:,} cells")
     counts, sampled = counts.astype(np.float32, copy=False), batches if cells is None else batches.of_cells(cells)
     origin = "" if execution.asked.checkpoint is None else _origin(expression, counts, picks, execution)
 

@@ -25,8 +25,13 @@ def heaviest_first(posterior: Posterior) -> Posterior:
     return reordered(posterior, order_by_weight(posterior))
 
 
-def reordered(posterior: Posterior, order: np.ndarray) -> Posterior:
-    matrices = {name: getattr(posterior, name).take(order, 1) for names in MATRICES.values() for name in names}
+def reordered(posterior: Posterior, order: np.ndarray, *, reuses_cells: bool = False) -> Posterior:
+    """With `reuses_cells`, the cells' weights are moved in place, which spoils `posterior`."""
+    copied = MATRICES["genes"] + (() if reuses_cells else MATRICES["cells"])
+    matrices = {name: getattr(posterior, name).take(order, 1) for name in copied}
+    for weights in (posterior.cell_mean, posterior.cell_sd) if reuses_cells else ():
+        for rows in np.array_split(weights, 64):
+            rows[:] = rows.take(order, 1)
     if posterior.margins is not None and posterior.refit_maps is not None:
         matrices |= {"margins": posterior.margins[order], "refit_maps": posterior.refit_maps[:, order][:, :, order]}
     snapshots = (Snapshot(at.iteration, at.genes.take(order, 1), at.cells.take(order, 1)) for at in posterior.snapshots)
