@@ -87,3 +87,11 @@ def test_scanpy_plots_the_weights_by_name(counts):
     dots = scanpy.pl.umap(data, color="cogaps_pattern_2", show=False).collections[0]
     assert_allclose(np.sort(dots.get_array()), np.sort(fit.cell_mean[:, 1]))
     assert scanpy.pl.violin(data, "cogaps_pattern_2", groupby="sample", show=False).get_ylabel() == "cogaps_pattern_2"
+
+
+@pytest.mark.parametrize("from_tables", [False, True])
+def test_patterns_named_like_annotations_stay_in_a_fixed_factor(counts, fit, tmp_path, from_tables):
+    named = fit.rename(["total", "=B cells", "batch"])
+    named.write_tables(tmp_path / "tables")
+    again = cg.factorize(counts, fixed_genes=tmp_path / "tables" if from_tables else named, **QUICK)
+    assert again.pattern_names == named.pattern_names

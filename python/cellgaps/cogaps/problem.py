@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import pandas as pd
 
 from cellgaps import _native
 from cellgaps.cogaps.posterior import Floats, Posterior
@@ -120,8 +121,11 @@ class FixedFactor(NamedTuple):
     @classmethod
     def read(cls, source: Any, names: Names, kind: str) -> Self:
         """Takes a row for each of `names`, which are of a "gene" or a "cell"."""
-        table = number_table(source, what := f"fixed_{kind}s")
-        values = table.to_numpy()[positions(table.index, len(table), names, what, kind)]
+        what = f"fixed_{kind}s"
+        # Under names that are in the index, every column of floats is a pattern, even one called "batch" or "total".
+        is_plain = isinstance(source, pd.DataFrame) and source.index.inferred_type == "string"
+        table = source if is_plain and all(each.kind == "f" for each in source.dtypes) else number_table(source, what)
+        values = table.to_numpy(np.float64)[positions(table.index, len(table), names, what, kind)]
         bad = np.argwhere(~((values >= 0) & (values <= MAX_VALUE)))
         if bad.size:
             row, column = bad[0]

@@ -17,6 +17,7 @@ from cellgaps.io.files import FilePath
 from cellgaps.io.kinds import check_replaceable
 from cellgaps.io.ledger import one_call
 from cellgaps.io.side.labels import CellValues, GeneSets
+from cellgaps.io.tables.headers import LITERAL_CORNERS, is_label
 from cellgaps.io.tables.write import write_table
 from cellgaps.patterns.association import Covariates, associate
 from cellgaps.patterns.enrichment import enrich
@@ -84,6 +85,8 @@ def write_tables(
 def weight_table(fit: Fit, field: str) -> pl.DataFrame:
     """One of the `WEIGHT_FILES`: a column of names, and then one for each pattern."""
     corner, names = ("cell", fit.cell_names) if field.startswith("cell") else ("gene", fit.gene_names)
+    if any(map(is_label, fit.pattern_names)):  # Otherwise a pattern called "batch" would read back as an annotation.
+        corner = next(literal for literal in LITERAL_CORNERS if literal.startswith(corner))
     return _named_matrix(getattr(fit, field), corner, names, fit.pattern_names)
 
 
