@@ -201,7 +201,7 @@ def test_a_saved_fit_loads_whole(quick, planted, tmp_path):
         ({"seed": -1}, "seed"),
         ({"threads": 0}, "threads"),
         ({"snapshot_phase": "both"}, "needs n_snapshots"),
-        ({"n_snapshots": 150}, "room for"),
+        ({"n_snapshots": 150, "sweeps_per_turn": 4}, "room for"),
         ({"key_added": "x"}, "AnnData"),
         ({"uncertainty": np.ones((3, 3))}, "uncertainty"),
         ({"uncertainty": np.zeros((80, 120))}, "cell 'cell0', gene 'gene0'"),

@@ -1,5 +1,7 @@
 //! The atoms of some rows of a factor: points with masses, on a line that has a bin for each element.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 /// A position's high bits are its bin.
@@ -30,6 +32,26 @@ pub struct Atom {
     pub right: u32,
     /// Kept to save a division in every proposal.
     row: u32,
+}
+
+impl Atom {
+    #[inline(always)]
+    pub fn is_vacant(&self) -> bool {
+        self.left == VACANT
+    }
+
+    /// The positions that it can take without passing a neighbour, on a line of this `length`.
+    #[inline(always)]
+    pub fn room(&self, slots: &[Atom], length: u64) -> Range<u64> {
+        let (left, right) = (slots[self.left as usize].position, slots[self.right as usize].position);
+        (if left < self.position { left + 1 } else { 0 })..(if right > self.position { right } else { length })
+    }
+}
+
+/// Bins are counted row by row.
+#[inline(always)]
+pub fn bin_at(position: u64) -> usize {
+    (position >> BIN_BITS) as usize
 }
 
 /// Atoms live in slots, and are linked in order of position.
@@ -87,7 +109,7 @@ impl Atoms {
 
     #[inline(always)]
     pub fn is_vacant(&self, slot: u32) -> bool {
-        self[slot].left == VACANT
+        self[slot].is_vacant()
     }
 
     #[inline(always)]
@@ -102,12 +124,9 @@ impl Atoms {
         Element { row: row as usize, pattern: ((position >> BIN_BITS) as u32 - row * self.n_patterns) as usize }
     }
 
-    /// The positions that an atom can take without passing a neighbour.
     #[inline(always)]
-    pub fn room_around(&self, slot: u32) -> std::ops::Range<u64> {
-        let Atom { position, left, right, .. } = self[slot];
-        let (left, right) = (self[left].position, self[right].position);
-        (if left < position { left + 1 } else { 0 })..(if right > position { right } else { self.length() })
+    pub fn room_around(&self, slot: u32) -> Range<u64> {
+        self[slot].room(&self.slots, self.length())
     }
 
     #[inline(always)]
@@ -123,10 +142,10 @@ impl Atoms {
         (atom.position, atom.row) = (position, row);
     }
 
-    /// The same, within the atom's row.
+    /// For changing masses, and positions within a bin.
     #[inline(always)]
-    pub fn shift(&mut self, slot: u32, position: u64) {
-        self.slots[slot as usize].position = position;
+    pub fn slots_mut(&mut self) -> &mut [Atom] {
+        &mut self.slots
     }
 
     /// Takes the next slot for a birth, which [`Self::admit`] or [`Self::vacate`] must then settle.

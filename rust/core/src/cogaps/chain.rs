@@ -45,7 +45,7 @@ pub struct Fit {
     pub mean_queue_lengths: [Option<f64>; 2],
 }
 
-/// A checkpoint holds this and then, since format version 2, `Chain::deals_hands`.
+/// A checkpoint holds this and then, since format version 2, `Chain::deals_hands` and the length of a turn.
 ///
 /// The layout is a stored format: a change needs a new format version and a migration.
 #[derive(Serialize, Deserialize)]
@@ -155,7 +155,8 @@ impl Chain {
     }
 
     pub fn store(&self) -> Vec<u8> {
-        postcard::to_stdvec(&(&self.state, self.deals_hands)).expect("the state is plain data")
+        postcard::to_stdvec(&(&self.state, self.deals_hands, self.schedule.sweeps_per_turn))
+            .expect("the state is plain data")
     }
 
     /// Takes up what [`Self::store`] gave for the same data and options.
@@ -163,7 +164,11 @@ impl Chain {
         let bins = |state: &State| state.lines.iter().flatten().map(|line| line.atoms.n_bins()).collect::<Vec<_>>();
         let state = postcard::take_from_bytes(stored).ok().filter(|(state, _)| bins(state) == bins(&self.state));
         let (state, rest) = state.ok_or_else(|| Error::Invalid("the stored chain does not fit this run".into()))?;
-        (self.state, self.deals_hands) = (state, postcard::from_bytes(rest).unwrap_or(false));
+        let (deals_hands, rest) = postcard::take_from_bytes(rest).unwrap_or((false, rest));
+        (self.state, self.deals_hands) = (state, deals_hands);
+        let [n_genes, n_cells] = self.factors.each_ref().map(Panel::n_rows);
+        let unrecorded = Schedule::unrecorded(&self.options, n_genes, n_cells).sweeps_per_turn;
+        self.schedule.sweeps_per_turn = postcard::from_bytes(rest).unwrap_or(unrecorded);
         for (lines, factor) in self.state.lines.iter().zip(&mut self.factors) {
             let mut start = 0;
             for AtomLine { atoms, .. } in lines {

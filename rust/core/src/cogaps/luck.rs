@@ -1,18 +1,17 @@
 //! The random numbers that a proposal uses.
 //!
-//! Proposals are so cheap that wrongly predicted branches would be most of their cost. So a sweep draws its numbers in
-//! advance, with vector instructions, and uses them with few branches.
+//! Proposals are so cheap that drawing their numbers one by one would be much of their cost. So a sweep draws them in
+//! advance, with vector instructions.
 
 use std::f32::consts::PI;
-use std::hint::select_unpredictable;
 
 use crate::numeric::elementary::ln;
 use crate::numeric::random::Stream;
 
-/// The number of proposals in a [`Hand`].
-pub const HAND: usize = 32;
+/// A [`Dealer`] draws for this many proposals at a time.
+const HAND: usize = 128;
 
-/// A proposal makes each of these draws at most once. They are those of a [`Stream`].
+/// The draws of a [`Stream`]. A proposal makes each at most once, and a gamma draw only by itself.
 pub trait Luck {
     /// For any other draw.
     fn stream(&mut self) -> &mut Stream;
@@ -28,6 +27,11 @@ pub trait Luck {
     }
 
     #[inline(always)]
+    fn gamma2_below(&mut self, limit: f32) -> f32 {
+        self.stream().gamma2_below(limit)
+    }
+
+    #[inline(always)]
     fn chance(&mut self, log_probability: f32) -> bool {
         self.stream().chance(log_probability)
     }
@@ -40,70 +44,112 @@ impl Luck for Stream {
     }
 }
 
-/// The numbers for several proposals. The compiler drops those that a kind of proposal never reads.
-pub struct Hand {
-    pub bits: [u64; HAND],
-    places: [u64; HAND],
-    normals: [[f32; HAND]; 2],
-    log_uniforms: [f32; HAND],
+/// The numbers that are drawn ahead for one proposal.
+#[derive(Clone, Copy)]
+pub struct Draws {
+    /// The high half picks an atom. The low half decides between a birth and a death, or else gives a uniform number.
+    pub bits: u64,
+    pub normal: f32,
+    pub log_uniform: f32,
 }
 
-impl Hand {
+impl Draws {
     #[inline(always)]
-    pub fn deal(stream: &mut Stream) -> Self {
-        let seed = stream.bits();
-        let mut hand =
-            Self { bits: [0; HAND], places: [0; HAND], normals: [[0.0; HAND]; 2], log_uniforms: [0.0; HAND] };
-        for i in 0..HAND {
-            hand.bits[i] = split_mix(seed, i);
-        }
-        for i in 0..HAND {
-            hand.places[i] = split_mix(seed, HAND + i);
-        }
-        for i in 0..HAND {
-            [hand.normals[0][i], hand.normals[1][i]] = normal_pair(split_mix(seed, 2 * HAND + i));
-        }
-        for i in 0..HAND {
-            hand.log_uniforms[i] = log_uniform(split_mix(seed, 3 * HAND + i));
-        }
-        hand
+    pub fn below(self, bound: u64) -> u64 {
+        ((u128::from(self.bits << 32) * u128::from(bound)) >> 64) as u64
     }
 
+    /// A first try at [`Stream::gamma2_below`], and whether it stands.
     #[inline(always)]
-    pub fn luck<'a>(&self, index: usize, stream: &'a mut Stream) -> impl Luck + use<'a> {
-        let normals = [self.normals[0][index], self.normals[1][index]];
-        Dealt { place: self.places[index], normals, log_uniform: self.log_uniforms[index], stream }
+    pub fn try_gamma2_below(self, limit: f32) -> (f32, bool) {
+        let x = limit * ((self.bits as u32 >> 8) as f32 / (1 << 24) as f32).sqrt();
+        (x, self.log_uniform <= -x)
     }
 }
 
-struct Dealt<'a> {
-    place: u64,
-    normals: [f32; 2],
-    log_uniform: f32,
-    stream: &'a mut Stream,
-}
+/// A proposal's own draws, and a stream for when they are rejected or too few.
+pub struct Dealt<'a>(pub Draws, pub &'a mut Stream);
 
 impl Luck for Dealt<'_> {
     #[inline(always)]
     fn stream(&mut self) -> &mut Stream {
-        self.stream
+        self.1
     }
 
     #[inline(always)]
     fn below(&mut self, bound: u64) -> u64 {
-        ((u128::from(self.place) * u128::from(bound)) >> 64) as u64
+        self.0.below(bound)
     }
 
     #[inline(always)]
     fn normal_between(&mut self, low: f32, high: f32) -> f32 {
-        let (fits, [first, second]) = (|z: f32| (z - low) * (high - z) >= 0.0, self.normals);
-        let z = select_unpredictable(fits(first), first, second);
-        if fits(z) { z } else { self.stream.normal_between_by_rejection(low, high) }
+        if (low..=high).contains(&self.0.normal) { self.0.normal } else { self.1.normal_between(low, high) }
+    }
+
+    #[inline(always)]
+    fn gamma2_below(&mut self, limit: f32) -> f32 {
+        let (x, stands) = self.0.try_gamma2_below(limit);
+        if stands { x } else { self.1.gamma2_below(limit) }
     }
 
     #[inline(always)]
     fn chance(&mut self, log_probability: f32) -> bool {
-        self.log_uniform <= log_probability
+        self.0.log_uniform <= log_probability
+    }
+}
+
+/// A stream that also deals out [`Draws`].
+pub struct Dealer {
+    pub stream: Stream,
+    bits: [u64; HAND],
+    normals: [f32; HAND],
+    log_uniforms: [f32; HAND],
+    n_dealt: usize,
+}
+
+impl Dealer {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, bits: [0; HAND], normals: [0.0; HAND], log_uniforms: [0.0; HAND], n_dealt: HAND }
+    }
+
+    /// Deals to `take` until `count` is used up, or until it returns false. The draws that it refused are returned.
+    #[inline(always)]
+    pub fn deal_while(&mut self, count: &mut usize, mut take: impl FnMut(Draws) -> bool) -> Option<Draws> {
+        while *count > 0 {
+            if self.n_dealt == HAND {
+                self.refill();
+            }
+            let (start, end) = (self.n_dealt, HAND.min(self.n_dealt + *count));
+            let draws =
+                |i: usize| Draws { bits: self.bits[i], normal: self.normals[i], log_uniform: self.log_uniforms[i] };
+            let mut next = start;
+            while next < end && take(draws(next)) {
+                next += 1;
+            }
+            self.n_dealt = end.min(next + 1);
+            *count -= self.n_dealt - start;
+            if next < end {
+                return Some(draws(next));
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn refill(&mut self) {
+        const HALF: usize = HAND / 2;
+        let seed = self.stream.bits();
+        for i in 0..HAND {
+            self.bits[i] = split_mix(seed, i);
+        }
+        for i in 0..HALF {
+            [self.normals[i], self.normals[HALF + i]] = normal_pair(split_mix(seed, HAND + i));
+        }
+        for i in 0..HALF {
+            let bits = split_mix(seed, HAND + HALF + i);
+            [self.log_uniforms[i], self.log_uniforms[HALF + i]] = [log_uniform(bits), log_uniform(bits << 32)];
+        }
+        self.n_dealt = 0;
     }
 }
 
@@ -142,12 +188,34 @@ mod tests {
 
     /// What `draw` gives for one proposal after another.
     fn draws<T>(mut draw: impl FnMut(&mut dyn Luck) -> T) -> impl Iterator<Item = T> {
-        let mut stream = Key::new(0).stream();
-        let hands = std::iter::repeat_with(move || {
-            let hand = Hand::deal(&mut stream);
-            (0..HAND).map(|index| draw(&mut hand.luck(index, &mut stream))).collect::<Vec<_>>()
-        });
-        hands.flatten()
+        let mut dealer = Dealer::new(Key::new(0).stream());
+        std::iter::repeat_with(move || {
+            let draws = dealer.deal_while(&mut 1, |_| false).unwrap();
+            draw(&mut Dealt(draws, &mut dealer.stream))
+        })
+    }
+
+    #[test]
+    fn truncated_gammas_follow_their_density() {
+        for limit in [1e-4, 0.5, 3.0, 25.0] {
+            let mut gammas = draws(|luck| luck.gamma2_below(limit));
+            assert_follows(0.0..limit, |x| x * (-x).exp(), || gammas.next().unwrap());
+        }
+    }
+
+    #[test]
+    fn no_draws_are_dealt_twice_or_skipped_after_a_refusal() {
+        let dealt = |refused: u64| {
+            let (mut dealer, mut count, mut all) = (Dealer::new(Key::new(0).stream()), 1000, Vec::new());
+            while count > 0 {
+                dealer.deal_while(&mut count, |draws| {
+                    all.push(draws.bits);
+                    draws.bits % 8 >= refused
+                });
+            }
+            all
+        };
+        assert!(dealt(0).len() == 1000 && dealt(0) == dealt(1) && dealt(0) == dealt(8));
     }
 
     #[test]

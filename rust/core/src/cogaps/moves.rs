@@ -22,10 +22,10 @@ pub const BIRTH_OR_DEATH: u64 = 2;
 pub struct Prior {
     alpha: f32,
     /// The rate of the exponential prior on an atom's mass.
-    lambda: f32,
-    max_mass: f32,
-    min_mass: f32,
-    min_precision: f32,
+    pub lambda: f32,
+    pub max_mass: f32,
+    pub min_mass: f32,
+    pub min_precision: f32,
 }
 
 impl Prior {
@@ -39,6 +39,12 @@ impl Prior {
             min_mass: (FLOOR * unit_squared.sqrt()) as f32,
             min_precision: (FLOOR / unit_squared) as f32,
         }
+    }
+
+    /// How many atoms there would be without data.
+    #[inline(always)]
+    pub fn expected_count(&self, atoms: &Atoms) -> f32 {
+        self.alpha * atoms.n_bins() as i64 as f32
     }
 
     /// A mass from its conditional posterior, given the parabola without it.
@@ -79,7 +85,7 @@ impl Kind {
     /// What the low half of `bits` chooses, if `atoms` were `count` in number.
     #[inline(always)]
     pub fn choose(bits: u64, count: usize, atoms: &Atoms, prior: &Prior) -> Self {
-        let expected = prior.alpha * atoms.n_bins() as i64 as f32;
+        let expected = prior.expected_count(atoms);
         let uniform = (bits as u32 >> 2) as f32 / (1 << 30) as f32;
         match bits & KIND_BITS {
             _ if count < 2 => Self::Birth,
@@ -142,11 +148,12 @@ impl Proposal {
     #[inline(always)]
     pub fn draw(kind: Kind, bits: u64, atoms: &Atoms, luck: &mut impl Luck) -> Self {
         match kind {
-            Kind::Birth => Self::Birth { slot: atoms.n_slots(), position: luck.below(atoms.length()) },
+            Kind::Birth => Self::Birth { slot: atoms.n_slots(), position: luck.stream().below(atoms.length()) },
             Kind::Death => Self::Death { slot: pick(bits, atoms, luck.stream()) },
             Kind::Move => {
                 let slot = pick(bits, atoms, luck.stream());
-                Self::Move { slot, position: destination(slot, atoms, luck) }
+                let room = atoms.room_around(slot);
+                Self::Move { slot, position: room.start + luck.below(room.end - room.start) }
             }
             Kind::Exchange => {
                 let slot = pick(bits, atoms, luck.stream());
@@ -194,7 +201,7 @@ impl Proposal {
                 let (mass, partner_mass) = (atoms[slot].mass, atoms[partner].mass);
                 let amount = if to == from {
                     // As in R's asynchronous sampler. Its serial one skips this, and so keeps fewer atoms.
-                    let heavier = luck.stream().gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
+                    let heavier = luck.gamma2_below((mass + partner_mass) * prior.lambda) / prior.lambda;
                     Some(if mass > partner_mass { heavier - mass } else { partner_mass - heavier })
                 } else {
                     prior.draw_between(data.transfer_parabola(to, from), -mass, partner_mass, luck)
@@ -210,18 +217,16 @@ impl Proposal {
     }
 }
 
-/// A uniform position between an atom's neighbours.
 #[inline(always)]
-pub fn destination(slot: u32, atoms: &Atoms, luck: &mut impl Luck) -> u64 {
-    let room = atoms.room_around(slot);
-    room.start + luck.below(room.end - room.start)
+pub fn slot_for(bits: u64, n_slots: usize) -> usize {
+    (((bits >> 32) * n_slots as u64) >> 32) as usize
 }
 
 /// A uniform slot that is not vacant.
 #[inline(always)]
-pub fn pick(mut bits: u64, atoms: &Atoms, stream: &mut Stream) -> u32 {
+fn pick(mut bits: u64, atoms: &Atoms, stream: &mut Stream) -> u32 {
     loop {
-        let slot = (((bits >> 32) * u64::from(atoms.n_slots())) >> 32) as u32;
+        let slot = slot_for(bits, atoms.n_slots() as usize) as u32;
         if !atoms.is_vacant(slot) {
             return slot;
         }
@@ -263,7 +268,7 @@ impl Outcome {
 }
 
 #[inline(always)]
-pub fn transfer(data: &mut impl Tally, to: Element, from: Element, amount: f32) {
+fn transfer(data: &mut impl Tally, to: Element, from: Element, amount: f32) {
     if to != from {
         data.add(to, amount);
         data.add(from, -amount);

@@ -84,13 +84,22 @@ impl Schedule {
     const MIN_ROUNDS: u64 = 20;
 
     pub fn new(options: &Options, n_genes: usize, n_cells: usize) -> Self {
-        let suited = match options.sampler {
-            Sampler::Queue => 1,
-            // A turn's set-up costs more as rows lengthen and patterns multiply, while a narrow matrix mixes only by
-            // changing sides often.
-            Sampler::Blocks => ((n_genes.min(n_cells) * options.n_patterns.max(10) / 160).isqrt() as u64).clamp(4, 30),
-        };
-        let chosen = suited.min(options.n_iterations / Self::MIN_ROUNDS).max(1);
+        // A turn's set-up costs more as rows lengthen and patterns multiply, while a narrow matrix mixes only by
+        // changing sides often. Turns that are much longer than these fall behind the paper's sampler in χ².
+        let k = options.n_patterns;
+        let suited = (n_genes.min(n_cells) * (k.max(10) + 5) / 100).isqrt().clamp(2, k.clamp(30, 40));
+        Self::within_limits(options, suited, options.n_snapshots.into_iter().fold(Self::MIN_ROUNDS, u64::max))
+    }
+
+    /// The schedule of a stored chain that does not say how long its turns are.
+    pub fn unrecorded(options: &Options, n_genes: usize, n_cells: usize) -> Self {
+        let suited = (n_genes.min(n_cells) * options.n_patterns.max(10) / 160).isqrt().clamp(4, 30);
+        Self::within_limits(options, suited, Self::MIN_ROUNDS)
+    }
+
+    fn within_limits(options: &Options, suited: usize, min_rounds: u64) -> Self {
+        let suited = if options.sampler == Sampler::Queue { 1 } else { suited as u64 };
+        let chosen = suited.min(options.n_iterations / min_rounds).max(1);
         Self { n_iterations: options.n_iterations, sweeps_per_turn: options.sweeps_per_turn.unwrap_or(chosen) }
     }
 

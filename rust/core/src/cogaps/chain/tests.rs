@@ -93,3 +93,20 @@ fn every_sweep_is_in_one_round() {
         assert!(sweeps.eq(0..2 * n_iterations));
     }
 }
+
+#[test]
+fn a_stored_chain_keeps_the_length_of_its_turns() {
+    let (example, options) = (Example::new([400, 400, 2], 2.0, false), Options::new(2, 1000));
+    let mut chain = start(&example, &options);
+    assert_eq!(chain.sweeps_per_turn(), 7);
+    chain.restore(&postcard::to_stdvec(&(&chain.state, true)).unwrap()).unwrap();
+    let mut again = start(&example, &options);
+    again.restore(&chain.store()).unwrap();
+    assert_eq!([chain.sweeps_per_turn(), again.sweeps_per_turn()], [5, 5]);
+}
+
+#[test]
+fn turns_leave_room_for_the_snapshots() {
+    let options = Options { n_snapshots: [0, 300], ..Options::new(10, 1000) };
+    assert_eq!(Schedule::new(&options, 3000, 3000).sweeps_per_turn, 3);
+}

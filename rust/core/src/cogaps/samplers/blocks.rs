@@ -1,19 +1,20 @@
 //! The `blocks` sampler. Rows are independent while the other factor is held, so each block of them has its own atoms
 //! and random stream. A task builds the block's G and h = b − G a, after which a proposal costs O(K).
 
+mod cache;
 mod sweep;
 
 use rayon::prelude::*;
 
-use self::sweep::{grouped_sweep, undealt_sweep};
+use self::cache::{Cache, Cached};
+use self::sweep::{sweep, undealt_sweep};
 use super::turn::{AtomLine, Turn};
 use crate::Result;
-use crate::cogaps::atoms::Element;
-use crate::cogaps::normal::likelihood::{Conditional, Likelihood, Tally};
-use crate::numeric::panel::{LINE, Panel, add_multiple, dot};
+use crate::cogaps::atoms::Atoms;
+use crate::cogaps::luck::Dealer;
+use crate::numeric::panel::{LINE, Panel};
 use crate::numeric::random::Stream;
 use crate::numeric::simd::vectorized;
-use crate::runtime::Monitor;
 
 /// Enough bins for the prior to expect a few atoms in an empty block, and few enough rows to stay in cache.
 pub fn rows_per_block(n_patterns: usize) -> usize {
@@ -51,106 +52,40 @@ pub fn take_turn(turn: &Turn, blocks: &mut [AtomLine], factor: &mut Panel) -> Re
 /// A block's turn. Its rows start at row `first` of the cache.
 #[inline(always)]
 fn update(turn: &Turn, block: &mut AtomLine, rows: &mut [f32], cache: &mut Cache, first: usize, mut stream: Stream) {
-    for temperature in turn.temperatures() {
-        let mut cached = cache.view(first, temperature);
-        let (atoms, prior, stream) = (&mut block.atoms, &turn.prior, &mut stream);
-        // The usual widths get their own copies of the sweep, with no loops over a row.
-        match cached.stride / LINE {
-            _ if !turn.deals_hands => undealt_sweep(atoms, prior, &mut Cached { ..cached }, stream),
-            1 => grouped_sweep(atoms, prior, &mut Cached { stride: LINE, ..cached }, stream),
-            2 => grouped_sweep(atoms, prior, &mut Cached { stride: 2 * LINE, ..cached }, stream),
-            3 => grouped_sweep(atoms, prior, &mut Cached { stride: 3 * LINE, ..cached }, stream),
-            4 => grouped_sweep(atoms, prior, &mut Cached { stride: 4 * LINE, ..cached }, stream),
-            _ => grouped_sweep(atoms, prior, &mut cached, stream),
-        }
+    let (atoms, mut cached) = (&mut block.atoms, cache.block(first, rows));
+    // The usual widths get their own copies of the sweep, with no loops over a row.
+    match cached.stride / LINE {
+        _ if !turn.deals_hands => turn.temperatures().for_each(|temperature| {
+            cached.temperature = temperature;
+            undealt_sweep(atoms, &turn.prior, &mut cached, &mut stream);
+        }),
+        1 => sweeps::<1>(turn, atoms, cached, stream),
+        2 => sweeps::<2>(turn, atoms, cached, stream),
+        3 => sweeps::<3>(turn, atoms, cached, stream),
+        4 => sweeps::<4>(turn, atoms, cached, stream),
+        _ => sweeps::<0>(turn, atoms, cached, stream),
     }
     block.atoms.write_factor(rows);
     block.explained = cache.explained(first, rows);
     block.rounds_done += 1;
 }
 
-/// G, b and h for each of some rows.
-struct Cache<'a> {
-    conditional: &'a Conditional<'a>,
-    grams: Panel,
-    projections: Panel,
-    residuals: Panel,
-}
-
-impl<'a> Cache<'a> {
-    fn new(conditional: &'a Conditional, n_rows: usize) -> Self {
-        let k = conditional.n_patterns();
-        let [grams, projections, residuals] = [n_rows * k, n_rows, n_rows].map(|height| Panel::zeros(height, k));
-        Self { conditional, grams, projections, residuals }
-    }
-
-    /// `rows` are those of the factor from `first_row` on.
-    #[inline(always)]
-    fn refresh(&mut self, first_row: usize, rows: &[f32], monitor: &Monitor) -> Result<()> {
-        let (k, stride) = (self.grams.width(), self.grams.stride());
-        let span = first_row..first_row + rows.len() / stride;
-        self.conditional.write_sums(span, &mut self.grams, &mut self.projections, monitor)?;
-        self.residuals.padded_mut().copy_from_slice(self.projections.padded());
-        let mut cached = self.view(0, 1.0);
-        // Pattern by pattern, so that no step waits for the one before.
-        for pattern in 0..k {
-            for (row, values) in rows.chunks_exact(stride).enumerate() {
-                cached.add(Element { row, pattern }, values[pattern]);
+/// `LINES` is the number of cache lines in a row, or zero for any number.
+#[inline(always)]
+fn sweeps<const LINES: usize>(turn: &Turn, atoms: &mut Atoms, mut cached: Cached, stream: Stream) {
+    vectorized(
+        #[inline(always)]
+        || {
+            let (mut cached, mut dealer) = (cached.reborrow(), Dealer::new(stream.clone()));
+            if LINES > 0 {
+                cached.stride = LINES * LINE;
             }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn view(&mut self, first: usize, temperature: f32) -> Cached<'_> {
-        let (k, stride) = (self.grams.width(), self.grams.stride());
-        let grams = &self.grams.padded()[first * k * stride..];
-        let residuals = &mut self.residuals.padded_mut()[first * stride..];
-        Cached { conditional: self.conditional, grams, residuals, k, stride, temperature }
-    }
-
-    /// Σ w D² − χ² over `rows`, which is a·(b + h).
-    #[inline(always)]
-    fn explained(&self, first: usize, rows: &[f32]) -> f64 {
-        let start = first * self.grams.stride();
-        dot(rows, &self.projections.padded()[start..]) + dot(rows, &self.residuals.padded()[start..])
-    }
-}
-
-/// The likelihood during a sweep: a flat view of a [`Cache`], which the compiler can keep in registers.
-struct Cached<'a> {
-    conditional: &'a Conditional<'a>,
-    grams: &'a [f32],
-    residuals: &'a mut [f32],
-    k: usize,
-    stride: usize,
-    temperature: f32,
-}
-
-impl Likelihood for Cached<'_> {
-    #[inline(always)]
-    fn temperature(&self) -> f32 {
-        self.temperature
-    }
-
-    #[inline(always)]
-    fn is_blind_to(&self, pattern: usize) -> bool {
-        self.conditional.is_blind_to(pattern)
-    }
-
-    #[inline(always)]
-    fn moments(&mut self, Element { row, pattern }: Element, other: usize) -> (f32, f32, f32) {
-        let gram_row = (row * self.k + pattern) * self.stride;
-        (self.grams[gram_row + pattern], self.residuals[row * self.stride + pattern], self.grams[gram_row + other])
-    }
-}
-
-impl Tally for Cached<'_> {
-    #[inline(always)]
-    fn add(&mut self, Element { row, pattern }: Element, delta: f32) {
-        let gram_row = &self.grams[(row * self.k + pattern) * self.stride..][..self.stride];
-        add_multiple(&mut self.residuals[row * self.stride..][..self.stride], -delta, gram_row);
-    }
+            for temperature in turn.temperatures() {
+                cached.temperature = temperature;
+                sweep(atoms, &turn.prior, &mut cached, &mut dealer);
+            }
+        },
+    );
 }
 
 #[cfg(test)]

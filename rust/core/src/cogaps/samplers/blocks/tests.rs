@@ -1,7 +1,6 @@
+use super::sweep::{ShortCuts, full_step};
 use super::*;
-use crate::cogaps::atoms::Atoms;
-use crate::cogaps::luck::{HAND, Hand};
-use crate::cogaps::moves::{KIND_BITS, MOVE, step};
+use crate::cogaps::moves::{BIRTH_OR_DEATH, EXCHANGE, MOVE};
 use crate::cogaps::testing::{Example, random_panel};
 use crate::numeric::random::Key;
 use crate::numeric::testing::assert_near;
@@ -13,7 +12,9 @@ fn cached_terms_equal_recomputation() {
         let factor = random_panel(n_rows, example.held.width(), &mut Key::new(0).stream());
         let mut cache = Cache::new(&turn.conditional, n_rows);
         cache.refresh(0, factor.padded(), turn.monitor).unwrap();
-        example.assert_likelihood(&factor, &mut cache.view(0, 0.5));
+        let mut cached = cache.block(0, factor.padded());
+        cached.temperature = 0.5;
+        example.assert_likelihood(&factor, &mut cached);
 
         let squares = example.data().mean_and_weighted_squares().unwrap().1;
         let chi_square = example.chi_square(&factor);
@@ -29,7 +30,7 @@ fn patterns_seen_only_at_large_values_keep_their_precision() {
     let (turn, factor) = (example.turn(0.01, 0), random_panel(12, 2, &mut Key::new(0).stream()));
     let mut cache = Cache::new(&turn.conditional, 12);
     cache.refresh(0, factor.padded(), turn.monitor).unwrap();
-    example.assert_likelihood(&factor, &mut cache.view(0, 1.0));
+    example.assert_likelihood(&factor, &mut cache.block(0, factor.padded()));
 }
 
 #[test]
@@ -37,38 +38,52 @@ fn the_cache_does_not_drift_over_the_longest_turn() {
     for example in Example::each_kind() {
         let (turn, n_rows, k) = (example.turn(0.1, 0), example.n_rows(), example.held.width());
         let (mut atoms, mut factor) = (Atoms::new(n_rows, k), Panel::zeros(n_rows, k));
-        let (mut cache, mut stream) = (Cache::new(&turn.conditional, n_rows), turn.key.stream());
+        let (mut cache, mut dealer) = (Cache::new(&turn.conditional, n_rows), Dealer::new(turn.key.stream()));
         cache.refresh(0, factor.padded(), turn.monitor).unwrap();
-        (0..1000).for_each(|_| grouped_sweep(&mut atoms, &turn.prior, &mut cache.view(0, 1.0), &mut stream));
+        let mut cached = cache.block(0, factor.padded());
+        (0..1000).for_each(|_| sweep(&mut atoms, &turn.prior, &mut cached, &mut dealer));
         atoms.write_factor(factor.padded_mut());
         assert!(example.chi_square(&factor) < example.chi_square(&Panel::zeros(n_rows, k)));
-        example.assert_likelihood(&factor, &mut cache.view(0, 1.0));
+        example.assert_likelihood(&factor, &mut cached);
     }
 }
 
+/// Low temperatures and a low cap on masses bring proposals close to each limit of the short cuts.
 #[test]
-fn a_quick_move_equals_a_plain_one() {
-    let example = Example::new([12, 90, 3], 2.0, false);
-    let turn = example.turn(0.3, 0);
-    let run = |is_quick: bool| {
-        let (mut atoms, mut cache, mut stream) =
-            (Atoms::new(12, 3), Cache::new(&turn.conditional, 12), turn.key.stream());
-        cache.refresh(0, Panel::zeros(12, 3).padded(), turn.monitor).unwrap();
-        // At a low temperature, many moves between bins are accepted.
-        let mut cached = cache.view(0, 0.002);
-        for _ in 0..100 {
-            grouped_sweep(&mut atoms, &turn.prior, &mut cached, &mut stream);
-            let hand = Hand::deal(&mut stream);
-            for index in 0..HAND {
-                let (bits, mut luck) = (hand.bits[index] & !KIND_BITS | MOVE, hand.luck(index, &mut stream));
-                if is_quick && atoms.count() >= 2 {
-                    sweep::quick_move(bits, &mut atoms, &mut cached, &mut luck);
-                } else {
-                    step(bits, &mut atoms, &turn.prior, &mut cached, &mut luck);
+fn a_short_cut_does_what_the_full_step_would() {
+    for (temperature, max_mass, scale) in [(1.0, 100.0, 2.0), (0.002, 100.0, 2.0), (0.01, 0.1, 2.0), (2e-8, 100.0, 0.5)]
+    {
+        let example = Example::new([12, 90, 3], scale, false);
+        let mut turn = example.turn(0.3, 0);
+        turn.prior.max_mass *= max_mass / 100.0;
+        let (mut atoms, mut dealer) = (Atoms::new(12, 3), Dealer::new(turn.key.stream()));
+        let mut caches = [(); 2].map(|()| Cache::new(&turn.conditional, 12));
+        let (mut factor, mut n_short) = (Panel::zeros(12, 3), [0; 3]);
+        caches.iter_mut().for_each(|cache| cache.refresh(0, factor.padded(), turn.monitor).unwrap());
+        for kind in [MOVE, EXCHANGE, BIRTH_OR_DEATH].repeat(10_000) {
+            let [mut short, mut full] = caches.each_mut().map(|cache| cache.block(0, factor.padded()));
+            (short.temperature, full.temperature) = (temperature, temperature);
+            let (before, mut found) = (atoms.clone(), atoms.clone());
+            let draws = dealer.deal_while(&mut 1, |_| false).unwrap();
+            let is_settled = ShortCuts::new(&mut found, &turn.prior, &mut short).settle(kind, draws).is_some();
+            full_step(kind, draws, &mut atoms, &turn.prior, &mut full, &mut dealer.stream);
+            if is_settled {
+                n_short[kind as usize] += 1;
+                assert_eq!(found.count(), atoms.count());
+                for slot in 0..atoms.n_slots() {
+                    assert_eq!(found[slot].position, atoms[slot].position);
+                    assert_near(found[slot].mass, atoms[slot].mass.into(), 1e-4 * f64::from(1.0 + atoms[slot].mass));
                 }
+                for bin in 0..36 {
+                    let (found, expected) = (short.of_bin(bin), full.of_bin(bin));
+                    assert_near(found.m, expected.m.into(), 1e-3 * f64::from(expected.s));
+                }
+            } else {
+                assert_eq!(found, before);
             }
+            atoms.compact();
+            atoms.write_factor(factor.padded_mut());
         }
-        (atoms, cache.residuals)
-    };
-    assert_eq!(run(true), run(false));
+        assert!(temperature < 1e-3 || n_short.iter().all(|&count| count > 500), "{n_short:?}");
+    }
 }
