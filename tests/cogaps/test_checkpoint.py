@@ -56,7 +56,7 @@ def test_a_call_without_a_seed_takes_up_the_stored_one(quick, planted, tmp_path)
 def test_a_checkpoint_suits_a_cpu_that_rounds_logarithms_otherwise(quick, planted, tmp_path, monkeypatch):
     first = quick(planted[0], transform="log1p", checkpoint=tmp_path / "run")
     log1p = np.log1p
-    monkeypatch.setattr(np, "log1p", lambda values, out: np.nextafter(log1p(values), np.float32(np.inf)))
+    monkeypatch.setattr(np, "log1p", lambda values, out=None: np.nextafter(log1p(values), np.float32(np.inf)))
     assert quick(planted[0], transform="log1p", checkpoint=tmp_path / "run").chi_square == first.chi_square
 
 
