@@ -56,6 +56,29 @@ def test_progress_shows_in_a_terminal_or_a_notebook_only(monkeypatch, terminal, 
     assert ("1/4 [00:0" in stream.getvalue()) == (terminal or notebook)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz", "a.mtx", "a.h5ad", "a.zarr", "a.parquet"])
+def test_reading_moves_a_bar_and_ctrl_c_ends_it(monkeypatch, tmp_path, name):
+    monkeypatch.setattr("cellgaps.io.watched.QUICK_BYTES", 0)
+    monkeypatch.setattr("cellgaps.io.watched._BYTES_AT_ONCE", 10_000)
+    monkeypatch.setattr("cellgaps.io.formats.hdf5.QUICKLY_READ_BYTES", 0)
+    data, done, interrupts = cg.simulate(400, 300, truth=False, seed=0), {}, []
+    cg.write(data, tmp_path / name)
+
+    def update(bar, count):
+        before = done.get(bar, 0)
+        done[bar] = before + count / bar.total
+        if interrupts and before <= 0.5 < done[bar]:
+            interrupts.pop()
+            _thread.interrupt_main()
+
+    monkeypatch.setattr("cellgaps.progress.tqdm.update", update)
+    assert (cg.read(tmp_path / name, progress=True).X != data.X).nnz == 0
+    assert 0.9 < max(done.values()) < 1.0001
+    interrupts.append(True)
+    with pytest.raises(KeyboardInterrupt):
+        cg.read(tmp_path / name, progress=True)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
 @pytest.mark.parametrize("options", [{}, {"n_subsets": 2}])

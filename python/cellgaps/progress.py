@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from tqdm import TqdmWarning
 
@@ -31,5 +32,6 @@ def progress_bar(label: str, total: int, unit: str, *, done: int = 0) -> Iterato
     """Yields a function that advances a bar. By default it shows in a terminal or a notebook, and not in a log."""
     if (show := _asked.get()) is None:
         show = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    with tqdm(desc=label, total=total, initial=done, unit=unit, disable=not show, delay=0.5, smoothing=0.05) as bar:
+    manner: dict[str, Any] = {"unit": unit, "unit_scale": unit == "B", "delay": 0.5, "smoothing": 0.05}
+    with tqdm(desc=label, total=total, initial=done, disable=not show, **manner) as bar:
         yield bar.update

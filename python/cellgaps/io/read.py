@@ -22,7 +22,7 @@ from cellgaps.io.formats.excel import sheet_as_text
 from cellgaps.io.formats.gct import read_gct
 from cellgaps.io.formats.h5ad import read_h5ad
 from cellgaps.io.formats.h5mu import read_h5mu
-from cellgaps.io.formats.hdf5 import open_hdf5
+from cellgaps.io.formats.hdf5 import reading_hdf5
 from cellgaps.io.formats.loom import read_loom
 from cellgaps.io.formats.market_folder import read_market, read_market_data
 from cellgaps.io.formats.parquet import read_parquet
@@ -37,7 +37,8 @@ from cellgaps.io.tables.frames import from_pandas, from_polars
 from cellgaps.io.tables.grid import Grid
 from cellgaps.io.tables.text import TextBlock, read_blocks
 from cellgaps.memory import check_shape
-from cellgaps.options import documented
+from cellgaps.options import RunOptions, documented
+from cellgaps.progress import showing
 
 log = logging.getLogger("cellgaps")
 
@@ -63,6 +64,7 @@ def read(
     feature_type: str | None = None,
     sheet: str | None = None,
     decimal: DecimalMark | None = None,
+    progress: bool | None = None,
 ) -> anndata.AnnData:
     """Reads an expression matrix as an AnnData of cells x genes, whose X is CSR float32.
 
@@ -71,12 +73,17 @@ def read(
             spreadsheet; or a text table. A list of paths, or a dict of them by name, is read as one matrix of the
             genes that all have, with each cell's sample in `obs["sample"]`.
         layer: The layer of an AnnData, Loom or R file to take as X. "raw" takes `.raw`.
+        progress: Whether to show a bar. By default, one shows in a terminal or a notebook.
 
     Raises:
         InputError: If the file is ambiguous or wrong, or an option does not apply to its format.
     """
     options = ReadOptions.of(locals())
-    with one_call() as files, nullcontext() if are_paths(path) else reading(cast(FilePath, path)) as source:
+    with (
+        showing(RunOptions(progress=progress).progress),
+        one_call() as files,
+        nullcontext() if are_paths(path) else reading(cast(FilePath, path)) as source,
+    ):
         data = as_anndata(source or path, layer, options)
         matrix = matrix_of(data, layer)
         data = annotations_of(data, layer)
@@ -123,7 +130,7 @@ def _open_file(path: Path, layer: str | None, options: ReadOptions) -> anndata.A
     if suffix_of(path) not in _HDF5:
         grid = tenx.typed_by_name(read_grid(path, options).cells_by_genes(options.cells))
         return tenx.select_features(grid, None, options.feature_type)
-    with open_hdf5(path) as file:
+    with reading_hdf5(path) as file:
         if "mod" in file:
             options.allow("a MuData file", "assay")
             return read_h5mu(file, options.assay)

@@ -19,6 +19,7 @@ from cellgaps.io.formats.zarr import EVERY_CHUNK
 from cellgaps.io.hdf5 import writing_hdf5
 from cellgaps.io.storable import storable
 from cellgaps.memory import require_unless_slight
+from cellgaps.progress import progress_bar
 
 CHUNK = 2**18
 """The entries in one stored chunk of a sparse matrix."""
@@ -118,9 +119,11 @@ def _copy(stored: Any, path: Path, name: str) -> None:
     with _opened(path) as root:
         _start_array(root, name, stored[:0])
     step = max(32 * CHUNK // math.prod(stored.shape[1:]), 1)
-    for start in range(0, stored.shape[0], step):
-        with _opened(path) as root:
-            _extend(root[name], stored[start : start + step])
+    with progress_bar(f"copying {name}", stored.shape[0], "row" if stored.shape[1:] else "value") as advance:
+        for start in range(0, stored.shape[0], step):
+            with _opened(path) as root:
+                _extend(root[name], values := stored[start : start + step])
+            advance(len(values))
 
 
 def _append(matrix: Any, rows: Matrix) -> None:
@@ -141,12 +144,16 @@ def _extend(array: Any, values: npt.NDArray[Any]) -> None:
 
 
 def _widen(matrix: Any) -> None:
-    """Zarr cannot rename an array, so each is copied twice."""
-    for source, target in (("indices", "wide"), ("wide", "indices"), ("indptr", "wide"), ("wide", "indptr")):
+    def move(source: str, target: str) -> None:
         _start_array(matrix, target, np.empty(0, np.int64))
         for start in range(0, matrix[source].shape[0], 16 * CHUNK):
             _extend(matrix[target], matrix[source][start : start + 16 * CHUNK])
         del matrix[source]
+
+    rename = matrix.move if hasattr(matrix, "file") else move  # Zarr cannot rename an array.
+    for name in ("indices", "indptr"):
+        move(name, "wide")
+        rename("wide", name)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import pandas as pd
 import polars as pl
 
 from cellgaps import _native
-from cellgaps.data.scale import Scale, ScaleName
+from cellgaps.data.scale import Scale, ScaleName, check_logarithm
 from cellgaps.data.sparse import Matrix, with_values
 from cellgaps.errors import ConvergenceWarning, InputError
 from cellgaps.io.atomic import scratch_folder
@@ -61,7 +61,8 @@ class ImputeJob:
         codes, judged = pd.factorize(labels)[0], self.expression.scale
         self._batches = codes.astype(np.uint32)
         self.options: dict[str, Any] = {"preset": asked.preset, "scale": "linear" if judged.is_linear else judged.kind}
-        self.options |= {"log_base": self.expression.log_base, "sd": asked.sd, **asdict(self._settings)}
+        log_base = judged.known_base() if judged.kind == "log" else None
+        self.options |= {"log_base": log_base, "sd": asked.sd, **asdict(self._settings)}
         self.options["alpha"] = list(self._settings.alpha)
 
         def fingerprints() -> dict[str, str]:
@@ -96,16 +97,17 @@ class ImputeJob:
         """
         rows, scale, execution = self.expression.rows, self.expression.scale, self._execution
         shards = execution.shards(rows, here=rows.is_in_memory or not crew)
+        is_learned = self._checkpoint.state and not self._is_version_1
+        totals = () if is_learned else shards.reduce(partial(_block_totals, scale), "adding up")[0]
         cells: AnyCells
         if scratch and (crew or not rows.is_in_memory):
             cells = UnreadCells.copied(shards, scale, scratch)
         else:
             cells = Cells(self.expression.matrix, scale, *UNKNOWN_DEPTHS)
-        if self._checkpoint.state and not self._is_version_1:
+        del shards  # so that workers let go of their rows
+        if is_learned:
             learned = Learned(**self._checkpoint.state)
         else:
-            totals, _ = shards.reduce(partial(_block_totals, scale), "adding up")
-            del shards  # so that workers let go of their rows
             learned = learn(cells, totals, self._batches, self._settings, execution, crew)
         if not self._checkpoint.state:
             self._checkpoint.save(learned._asdict())
@@ -170,4 +172,6 @@ class ImputeJob:
 
 
 def _block_totals(scale: Scale, _job: _native.Job, block: Matrix) -> tuple[tuple[Totals, Totals], tuple[()]]:
+    if scale.kind == "log":  # The sample that the scale was told from may have missed the largest value.
+        check_logarithm(block.data.max(initial=0), scale.known_base())
     return totals_of(scale, block), ()

@@ -15,6 +15,7 @@ from cellgaps.data.names import some
 from cellgaps.errors import InputError
 from cellgaps.io.files import suffix_of
 from cellgaps.io.signals import sigterm_as_exit
+from cellgaps.io.watched import watched
 from cellgaps.memory import size
 
 _ARCHIVE = re.compile(r".*\.(zip|tgz|tar(\.(gz|bz2|xz))?)", re.IGNORECASE)
@@ -64,11 +65,11 @@ def unpacked_archive(path: Path) -> Iterator[Path]:
 def _members(path: Path) -> Iterator[list[_Member]]:
     """Only plain files, and no links."""
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
+        with watched(path) as file, zipfile.ZipFile(file) as archive:
             files = (info for info in archive.infolist() if not info.is_dir())
             yield [_Member(_relative(info.filename), info.file_size, partial(archive.open, info)) for info in files]
     else:
-        with tarfile.open(path) as tar:
+        with watched(path, passes=2) as file, tarfile.open(fileobj=file) as tar:  # Listing its members is one pass.
             yield [
                 _Member(_relative(info.name), info.size, partial(tar.extractfile, info))
                 for info in tar

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from cellgaps.errors import InputError
+from cellgaps.io.watched import watched
 from cellgaps.memory import require_memory
+
+QUICKLY_READ_BYTES = 2**26
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -23,6 +27,29 @@ def open_hdf5(path: Path) -> h5py.File:
         if "lock" not in str(error):
             raise
     return h5py.File(path, "r", locking=False)  # some network drives have no locks
+
+
+@contextmanager
+def reading_hdf5(path: Path) -> Iterator[h5py.File]:
+    """For a file that is read whole. The library's own reads would show no progress, and put off Ctrl-C."""
+    with open_hdf5(path) as plain:
+        if path.stat().st_size < QUICKLY_READ_BYTES or _reaches_other_files(plain):
+            yield plain
+            return
+        with watched(path) as source, h5py.File(source, "r") as file:
+            yield file
+
+
+def _reaches_other_files(group: h5py.Group) -> bool:
+    """Links and virtual arrays need the file's name, which the library does not learn from a Python object."""
+
+    def reaches(name: str) -> bool:
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            return True
+        item = group[name]
+        return _reaches_other_files(item) if isinstance(item, h5py.Group) else getattr(item, "is_virtual", False)
+
+    return any(map(reaches, group))
 
 
 def check_size(group: Any, *, but: tuple[str, ...] = ()) -> None:

@@ -16,6 +16,7 @@ import numpy.typing as npt
 from cellgaps.errors import InputError
 from cellgaps.io.formats.h5ad import check_anndata
 from cellgaps.io.formats.hdf5 import check_size
+from cellgaps.io.watched import bytes_bar
 
 log = logging.getLogger("cellgaps")
 
@@ -37,7 +38,14 @@ def read_zarr(path: Path) -> anndata.AnnData:
         check_anndata(group)
         check_size(group)
         check_store(group, path)
-        return anndata.read_zarr(group)
+        with bytes_bar(path, sum(file.stat().st_size for file in path.rglob("*") if file.is_file())) as advance:
+
+            class Counted(zarr.storage.LocalStore):
+                async def get(self, *place: Any, **options: Any) -> Any:
+                    advance(len((found := await super().get(*place, **options)) or ()))
+                    return found
+
+            return anndata.read_zarr(zarr.open_group(Counted(path, read_only=True), mode="r"))
 
 
 def check_store(group: Any, folder: Path, *, has_every_chunk: bool = False) -> None:

@@ -9,10 +9,11 @@ import polars as pl
 import scipy.sparse as sp
 
 from cellgaps.data.names import as_names
-from cellgaps.data.sparse import stacked, to_csr
+from cellgaps.data.sparse import Stack, to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.tables.grid import Grid, Label, from_table
 from cellgaps.io.tables.headers import LITERAL_CORNERS, is_label, names_rows
+from cellgaps.progress import progress_bar
 
 _BLOCK_ENTRIES = 2**24
 _PANDAS_INDEX = "__index_level_0__"
@@ -55,8 +56,12 @@ def _from_columns(
         if not is_label(headers[at]) and (at or len(labels) > 1):
             _refuse_spoilt(*labels[-1])
     step = max(_BLOCK_ENTRIES // height, 1)
-    blocks = (to_csr(_numbers(take(inside[start : start + step])).T) for start in range(0, len(inside), step))
-    return from_table(stacked(blocks, height).T.tocsr(), [headers[at] for at in inside], labels)
+    stack = Stack(height)
+    with progress_bar("reading", len(inside), "column") as advance:
+        for start in range(0, len(inside), step):
+            stack.append(to_csr(_numbers(take(columns := inside[start : start + step])).T))
+            advance(len(columns))
+    return from_table(stack.matrix().T.tocsr(), [headers[at] for at in inside], labels)
 
 
 def _numbers(block: pd.DataFrame | pl.DataFrame) -> Any:

@@ -13,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 from xopen import xopen
 
 from cellgaps.errors import InputError
+from cellgaps.io.watched import watched
 from cellgaps.memory import MAX_LINE_LENGTH
 
 # In order of preference: a table with tabs may hold semicolons, one with semicolons commas, and any of them spaces.
@@ -66,7 +67,7 @@ class TextBlock(NamedTuple):
 def unpacked(path: Path) -> Iterator[BinaryIO]:
     """Opens a file, which may be compressed."""
     # The file reaches xopen without its name, because browsers unpack downloads and leave the .gz in place.
-    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as nameless:
+    with watched(path) as nameless:
         try:
             with xopen(nameless, "rb", threads=0) as file:
                 yield file
