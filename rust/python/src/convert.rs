@@ -15,7 +15,7 @@ pub fn to_python_error(error: Error) -> PyErr {
     }
 }
 
-/// The arrays of `cellgaps.io.inputs.NativeCsr`, borrowed.
+/// The arrays of `cellgaps.data.sparse.NativeCsr`, borrowed.
 #[derive(FromPyObject)]
 pub struct CsrArrays<'py> {
     offsets: PyReadonlyArray1<'py, u64>,
