@@ -83,8 +83,9 @@ class Factorization(Fit):
             layer, scale: As for `factorize`.
             gene_key: The column of the new var that names genes as the fit does. By default, whichever matches best.
             transform: Apply this to the values as they are. By default, the fit's own follows any change of scale.
-            options: Those of `factorize`, such as `batch_key`, `seed` and `threads`. A batch that the fit has not seen
-                gets effects of its own. After a fit with batch effects, cells without a `batch_key` are one such batch.
+            options: Those of `factorize`, such as `batch_key`, `seed` and `threads`. Batches that have the names of
+                fitted ones keep their effects, so name another study's differently. Others get effects of their own.
+                After a fit with batch effects, cells without a `batch_key` are one new batch.
         """
         receiver = receiver_of_key(data, key_added, layer)
         with Execution.of(options):  # Its bound on memory holds for the reading too.
