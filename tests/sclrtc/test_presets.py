@@ -140,6 +140,17 @@ def test_b_cells_among_t_cells_gain_no_t_markers(shared, n_rare):
     assert cg.impute(data.X[chosen], seed=0).matrix[:n_rare][:, genes].mean() < 0.1
 
 
+def test_random_threes_of_b_cells_among_t_cells_are_mostly_told_apart(shared):
+    data, rng = cg.read(shared / "data" / "pbmc3k.h5ad"), np.random.default_rng(0)
+    labels, genes = data.obs["label"].astype(str), data.var_names.get_indexer(["CD3D", "CD3E", "IL32"])
+    b_cells = np.flatnonzero((labels == "B") & (data.X[:, genes].getnnz(axis=1) == 0))
+    t_cells, gained = np.flatnonzero(labels.str.contains("CD4")), []
+    for _ in range(20):
+        chosen = np.r_[rng.choice(b_cells, 3, replace=False), rng.choice(t_cells, 300, replace=False)]
+        gained += list(cg.impute(data.X[chosen], seed=0).matrix[:3][:, genes].getnnz(axis=1) > 0)
+    assert np.mean(gained) < 0.2
+
+
 def test_shuffled_genes_gain_no_correlation(simulated):
     shuffled = np.random.default_rng(0).permuted(simulated.X.toarray(), axis=0)
     found = cg.impute(shuffled, seed=0).matrix.toarray()[:, np.argsort(-(shuffled > 0).var(axis=0))[:100]]

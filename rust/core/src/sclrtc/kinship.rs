@@ -9,8 +9,10 @@ use crate::numeric::elementary::{ln, ln_1p};
 
 /// The shape of the negative binomial by which counts are judged.
 const SHAPE: f32 = 10.0;
+/// The molecules that the pool is granted of every gene, beyond those that it shows.
+const UNSEEN: f32 = 0.4;
 /// A gene's surprise, in nats, counts from here on,
-const LEAST_SURPRISE: f32 = 2.5;
+const LEAST_SURPRISE: f32 = 3.0;
 /// and by no more than this, so that a few bursting genes cannot set a cell apart.
 const MOST_SURPRISE: f32 = 10.0;
 /// This is added to every novelty, because small ones are mostly noise.
@@ -26,6 +28,11 @@ const SMALLEST_POOL: usize = 5;
 /// A neighbour with the first likeness is taken out of the pool, and one with the second may be borrowed from.
 const POSSIBLE_KIN: f32 = 0.08;
 const KIN: f32 = 0.15;
+/// Kin of this likeness have full weight. Those below it may be strangers that resemble the cell by chance.
+const SURE_KIN: f32 = 0.4;
+/// In a uniform population, a cell's neighbours have at least about this mean weight, and this share of its kin's.
+const USUAL_WEIGHT: f32 = 0.6;
+const USUAL_CONTRAST: f32 = 0.7;
 
 /// A cell that stands apart.
 pub struct Apart<'a> {
@@ -92,9 +99,10 @@ impl Kinship {
             self.add(cell, 1.0);
         }
         let bar = if is_amplified { AMPLIFIED_BAR } else { BAR };
-        // Kin in the pool hide some of a cell's novelty, so a lower bar decides whether to look for them.
-        let typical = self.typical_novelty(&strangers, JUDGES);
-        if self.novelty(own, false) < 0.66 * bar * typical {
+        // Kin in the pool hide some of a cell's novelty, so a lower bar decides whether to look for them. It is
+        // lower still where a few neighbours hold most of the weight, as kin do.
+        let lower = 0.66 * (mean_weight(&strangers) / USUAL_WEIGHT).clamp(0.6, 1.0);
+        if self.novelty(own, false) < lower * bar * self.typical_novelty(&strangers, JUDGES) {
             return None;
         }
         let mut likeness = Vec::new();
@@ -114,14 +122,18 @@ impl Kinship {
             return None;
         }
         let novelty = self.novelty(own, false) / self.typical_novelty(&strangers, strangers.len()) / bar;
-        let alike = neighbors.iter().zip(&likeness).filter(|&(_, &likeness)| likeness >= KIN);
-        let mut kin: Vec<_> = alike.map(|(cell, _)| Cell { weight: 1.0, ..*cell }).collect();
-        // A single neighbour may resemble the cell by chance, but several are themselves a sign of a type.
-        let needed = if kin.len() > 1 { 0.85 } else { 1.0 };
-        if kin.len() == 1 {
-            kin.clear();
+        let is_certain = novelty >= CERTAIN;
+        let alike = neighbors.iter().zip(likeness).filter(|&(_, likeness)| likeness >= KIN);
+        let (mut kin, likeness): (Vec<Cell>, Vec<f32>) = alike.map(|(cell, likeness)| (*cell, likeness)).unzip();
+        if kin.len() < 2 {
+            // A single neighbour may resemble the cell by chance.
+            return (novelty >= 1.0).then_some(Apart { kin: Vec::new(), is_certain });
         }
-        (novelty >= needed).then_some(Apart { kin, is_certain: novelty >= CERTAIN })
+        // Several are themselves a sign of a type, and more so if the search too found them nearer than the rest.
+        let contrast = mean_weight(&strangers) / mean_weight(&kin) / USUAL_CONTRAST;
+        let needed = 0.95 * contrast.min(1.0).powf(0.6).max(0.5);
+        kin.iter_mut().zip(likeness).for_each(|(cell, likeness)| cell.weight = (likeness / SURE_KIN).min(1.0));
+        (novelty >= needed).then_some(Apart { kin, is_certain })
     }
 
     #[inline(always)]
@@ -149,7 +161,7 @@ impl Kinship {
         let reach = cell.exposure / (self.exposure - own_part * cell.exposure).max(1e-6 * cell.exposure);
         let (molecules, pooled) = self.picked.pick(cell, &self.pool, |molecules, _| molecules > 1.5);
         for (found, &pooled) in molecules.iter_mut().zip(pooled) {
-            let expected = ((pooled - own_part * *found).max(0.0) + 1.0) * reach;
+            let expected = ((pooled - own_part * *found).max(0.0) + UNSEEN) * reach;
             *found = (surprise(*found, expected) - LEAST_SURPRISE).clamp(0.0, MOST_SURPRISE);
         }
         // A deep cell shows more of everything, so each is brought to the pool's mean depth.
@@ -178,6 +190,10 @@ impl Kinship {
         let (origin, end) = (pooled.sum::<f32>() / strangers.len() as f32, scores[neighbors.len()]);
         scores[..neighbors.len()].iter().map(|score| (score - origin) / (end - origin)).collect()
     }
+}
+
+fn mean_weight(cells: &[Cell]) -> f32 {
+    cells.iter().map(|cell| cell.weight).sum::<f32>() / cells.len() as f32
 }
 
 /// The log-likelihood ratio of a count's own mean over the expected one, or zero if the count is the lower.
