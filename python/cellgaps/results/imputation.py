@@ -38,13 +38,14 @@ class Imputation:
     """The preset, the seed, the scale and every setting, as used."""
     sd: "Matrix | None"
     """With `sd=True`, the standard deviation of every entry of `matrix`."""
-    _is_filled: npt.NDArray[np.bool_]
+    _filled: "npt.NDArray[np.bool_] | Matrix"
+    """`filled` as a file holds it, or a mark for each entry of `matrix`, from which it is made when asked for."""
     _annotations: anndata.AnnData
     _inputs: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         cells, genes = self.matrix.shape
-        filled = np.count_nonzero(self._is_filled)
+        filled = self.cells["filled"].sum()
         return f"Imputation({cells:,} cells x {genes:,} genes, {filled:,} filled, preset={self.options['preset']!r})"
 
     @property
@@ -60,7 +61,9 @@ class Imputation:
     @cached_property
     def filled(self) -> Matrix:
         """A sparse boolean matrix, true where a zero of the input was filled."""
-        return filled_matrix(self.matrix, self._is_filled, self.cells["filled"].to_numpy())
+        if not isinstance(self._filled, np.ndarray):
+            return self._filled
+        return filled_matrix(self.matrix, self._filled, self.cells["filled"].to_numpy())
 
     def to_anndata(self, *, copy: bool = True) -> anndata.AnnData:
         """A new AnnData with the imputed matrix as X, and the input's annotations, layers and `.raw`.
@@ -70,7 +73,7 @@ class Imputation:
         """
         data = fresh_copy(self._annotations, self.matrix.copy() if copy else self.matrix, layers=True, share=not copy)
         drop_stale_log_note(data, self.scale)
-        self.record(data, KEY)
+        self.record(data, KEY, copy=copy)
         return data
 
     def save(self, path: FilePath) -> None:
@@ -81,12 +84,12 @@ class Imputation:
         else:
             write(fresh_copy(self._annotations, self.matrix, layers=False), path)
 
-    def record(self, data: anndata.AnnData, key: str) -> None:
+    def record(self, data: anndata.AnnData, key: str, *, copy: bool = True) -> None:
         """Writes all but the matrix itself into `data`, under names that start with `key`."""
-        data.layers[f"{key}_filled"] = self.filled.copy()
+        data.layers[f"{key}_filled"] = self.filled.copy() if copy else self.filled
         data.layers.pop(f"{key}_sd", None)
         if self.sd is not None:
-            data.layers[f"{key}_sd"] = self.sd.copy()
+            data.layers[f"{key}_sd"] = self.sd.copy() if copy else self.sd
         record_cells(data, key, self.cells, self.options)
 
     @classmethod
@@ -98,18 +101,13 @@ class Imputation:
             steps, converged = (data.obs[f"{KEY}_{column}"].to_numpy() for column in ("steps", "converged"))
         except KeyError as error:
             raise InputError(f"this AnnData holds no imputation: it lacks {error}") from None
-        matrix = matrix_of(data, None)
-        signs = sp.csr_matrix((np.ones(matrix.nnz, np.int8), matrix.indices, matrix.indptr), shape=matrix.shape)
-        both = sp.csr_matrix(signs + filled)
-        if both.nnz > matrix.nnz or not filled.data.all():  # another program has changed the one or the other
-            filled = sp.csr_matrix(signs.multiply(filled))
-            both = sp.csr_matrix(signs + filled)
-        both.sort_indices()
+        if filled.dtype != np.bool_ or not filled.data.all():  # as after a round trip through R
+            filled = sp.csr_matrix(filled != 0)
         # Format version 1 left no cell alone.
         left_alone = np.asarray(data.obs.get(f"{KEY}_left_alone", np.zeros(data.n_obs, np.bool_)))
         table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged, left_alone)
         sd = sp.csr_matrix(data.layers[f"{KEY}_sd"]) if f"{KEY}_sd" in data.layers else None
-        return cls(matrix, table, options, sd, both.data > 1, fresh_copy(data, None, layers=True, share=True))
+        return cls(matrix_of(data, None), table, options, sd, filled, fresh_copy(data, None, layers=True, share=True))
 
 
 def cell_table(names: Names, *columns: npt.NDArray[Any]) -> pl.DataFrame:
