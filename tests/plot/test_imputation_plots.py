@@ -39,6 +39,16 @@ def test_true_vs_imputed_counts_the_dropouts(data, versions):
     assert after.get_title().endswith("r = 1.00")
 
 
+def test_true_vs_imputed_adds_up_its_blocks():
+    rng = np.random.default_rng(0)
+    truth = rng.poisson(2, (1500, 1000))
+    guess = truth + rng.poisson(3, truth.shape)
+    noisy, constant, _ = drawn(cg.plot.true_vs_imputed(truth, {"a": guess, "b": np.full_like(truth, 3)})).axes
+    r = np.corrcoef(np.log1p([truth[truth > 0], guess[truth > 0]]))[0, 1]
+    assert (noisy.get_title(), constant.get_title()) == (f"a, r = {r:.2f}", "b")
+    assert noisy.collections[0].get_array().sum() == np.count_nonzero(truth)
+
+
 def test_embeddings_show_every_cell_and_label(data, versions):
     figure = drawn(cg.plot.embeddings(versions, "label", method="pca"))
     np.testing.assert_allclose(

@@ -1,17 +1,17 @@
 """The values that imputation gives to genes."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, GeneSelection, gene_mask
-from cellgaps.metrics.checks import generator, sample
+from cellgaps.metrics.checks import Floats, generator, sample
 from cellgaps.metrics.differential import de_ranking
 from cellgaps.metrics.embedding import VARIABLE_GENES
-from cellgaps.metrics.fidelity import pcc
-from cellgaps.metrics.matrices import column_correlations, estimate_of, gene_variances, log_normalized, top, values_at
+from cellgaps.metrics.matrices import column_correlations, estimate_of, gene_variances, log_normalized, row_slices, top
 from cellgaps.metrics.scores import roc_auc
 from cellgaps.metrics.trials import paper_scale
 from cellgaps.options import one_of, whole_number
@@ -22,6 +22,7 @@ from cellgaps.plot.versions import Named, Versions
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+BINS = 50
 MOST_VIOLIN_GENES, MOST_VIOLIN_LABELS, VIOLIN_CELLS = 24, 100, 2000
 
 
@@ -34,27 +35,42 @@ def true_vs_imputed(truth: Any, versions: Named, *, observed: Any = None, scale:
     from matplotlib.colors import LogNorm
 
     data = Versions(versions, scale, truth)
-    places = data.reference.matrix
-    if observed is not None:
-        seen = estimate_of(observed, "observed", data.reference).matrix > 0
-        places = sp.csr_matrix(places - places.multiply(seen))
-    if not places.nnz:
+    seen = None if observed is None else estimate_of(observed, "observed", data.reference).matrix
+    largest = max(block.max(initial=0) for block in _entries(data, seen))
+    if not largest:
         raise InputError("there is nothing to draw: truth has no non-zero value that was not observed")
-    true = paper_scale(places.data, data.scale)
-    guesses = {title: paper_scale(values_at(matrix, places), data.scale) for title, matrix in data.matrices.items()}
-    edges = np.linspace(0, max(values.max() for values in (true, *guesses.values())), 51)
-    counts = [_histogram(guess, true, edges) for guess in guesses.values()]
+    edges = np.linspace(0, float(paper_scale(np.array(largest), data.scale)), BINS + 1)
+    counts, moments = np.zeros((len(data), BINS, BINS), np.int64), np.zeros((len(data) + 2,) * 2)
+    for block in _entries(data, seen):
+        true, *guesses = logs = paper_scale(block, data.scale)
+        counts += [_histogram(guess, true, edges) for guess in guesses]
+        terms = np.vstack([np.ones(len(true)), logs])
+        moments += terms @ terms.T
     unit, norm = "" if data.scale.kind == "log" else ", log10(x + 1)", LogNorm(1, max(np.max(counts), 10))
     figure, axes = panels(len(data), size=(3.4, 3.1))
-    for panel, (title, guess), count in zip(axes, guesses.items(), counts, strict=True):
+    for panel, title, count, r in zip(axes, data.matrices, counts, _correlations_with_first(moments), strict=True):
         mesh = panel.pcolormesh(edges, edges, count, norm=norm, rasterized=True)
         panel.axline((0, 0), slope=1, color="0.5", linewidth=0.8)
-        r = pcc(true, guess)
         panel.set(
             title=title if np.isnan(r) else f"{title}, r = {r:.2f}", xlabel=f"true{unit}", ylabel=f"imputed{unit}"
         )
     figure.colorbar(mesh, ax=axes, label="entries", format="{x:,.0f}").minorticks_off()
     return figure
+
+
+def _entries(data: Versions, seen: "Matrix | None") -> Iterator[Floats]:
+    """For a few cells at a time, the true values that were not `seen`, and below them a row for each version."""
+    for rows in row_slices(data.reference.matrix.shape):
+        true = data.reference.matrix[rows].toarray().ravel()
+        places = np.flatnonzero(true > 0 if seen is None else (true > 0) & (seen[rows].toarray().ravel() == 0))
+        yield np.array([true[places], *(each[rows].toarray().ravel()[places] for each in data.matrices.values())])
+
+
+def _correlations_with_first(moments: Floats) -> Floats:
+    """`moments` are the summed products of the number 1 and some variables. One that is constant gets NaN."""
+    scatter = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / moments[0, 0]
+    spreads = np.sqrt(np.where(scatter.diagonal() > 1e-9 * moments.diagonal()[1:], scatter.diagonal(), np.nan))
+    return np.asarray(scatter[0, 1:] / spreads[0] / spreads[1:])
 
 
 def _histogram(rows: np.ndarray, columns: np.ndarray, edges: np.ndarray) -> np.ndarray:
