@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import cellgaps as cg
+from cellgaps.patterns.permutation import RankedGenes, enrichment_score, mean_value
 
 METHODS = ["specific", "z", "ranked", "markers"]
 
@@ -197,3 +198,18 @@ def test_membership_finds_the_stranger(wide):
         assert p_value == pytest.approx((np.delete(shares, members) > score).mean(), abs=0.002)
     with pytest.raises(cg.InputError, match="pattern_weights"):
         wide.membership(named(members), pattern_weights=[1, 0])
+
+
+@pytest.mark.parametrize("statistic", [enrichment_score, mean_value])
+@pytest.mark.parametrize("size", [13, 77, 340, 590])
+def test_interpolated_nulls_give_the_p_values_of_random_sets_of_the_very_size(statistic, size):
+    rng = np.random.default_rng(0)
+    ranked = RankedGenes(rng.gamma(0.5, 1, (600, 2)))
+    null = statistic(*ranked.of([rng.choice(600, size, replace=False) for _ in range(6000)]))
+    favoured = np.exp(-ranked.places[:, 0] / 600 * 3 / np.sqrt(size))
+    sets = [rng.choice(600, size, replace=False, p=favoured / favoured.sum()) for _ in range(30)]
+    tested = ranked.test(statistic, sets, 10_000, 1, 1)
+    counted = (null[:, None] >= tested.score).mean(axis=0)
+    error = np.sqrt(counted * (1 - counted) / np.where(counted < 0.015, 3750, 850))
+    assert (abs(tested.p_value - counted) < 4 * error + 1e-3).all()
+    np.testing.assert_allclose(tested.expected.mean(axis=0), null.mean(axis=0), rtol=0.05)

@@ -84,15 +84,15 @@ def enrich(
     if method == "specific":
         evidence = Ranking(fit).evidence
         like = LikeGenes(evidence.score[matched.rows] * fit.gene_mean.any(axis=0), evidence.expression[matched.rows])
-        count = None if n_permutations is None else _checked_permutations(n_permutations, sets)
+        count = None if n_permutations is None else _checked_permutations(n_permutations, sets, fit.n_patterns)
         tested, drivers = like.test(sets, count, seed), like.leading_genes(sets)
     elif method == "markers":
         tested, drivers = _test_markers(fit, matched, threshold or "all")
     else:
         ranked = RankedGenes((fit.gene_mean if method == "ranked" else z_scores(fit))[matched.rows])
         statistic: Statistic = enrichment_score if method == "ranked" else mean_value
-        tested = ranked.test(statistic, sets, _checked_permutations(n_permutations, sets), seed, threads)
-        drivers = _leading_genes(ranked, sets, method)
+        count = _checked_permutations(n_permutations, sets, fit.n_patterns)
+        tested, drivers = ranked.test(statistic, sets, count, seed, threads), _leading_genes(ranked, sets, method)
 
     of_set, of_pattern = np.indices(tested.score.shape).reshape(2, -1)
     columns = {
@@ -130,7 +130,8 @@ def membership(
     emphasis = pattern_vector(fit, given, "pattern_weights", 1e12)
     matched = _match(fit, labels.gene_sets({"genes": genes}), gene_key, 2, None)
     members, z = matched.sets["genes"], z_scores(fit)[matched.rows]
-    count, seed = _checked_permutations(n_permutations, [members]), whole_number("seed", seed, 0, MAX_SEED)
+    count = _checked_permutations(n_permutations, [members], fit.n_patterns)
+    seed = whole_number("seed", seed, 0, MAX_SEED)
     [p_values] = RankedGenes(z).test(mean_value, [members], count, seed, threads=1).p_value
     activity = -np.log(np.maximum(p_values, 1 / (count + 1))) * emphasis
     totals = z.sum(axis=1)
@@ -173,9 +174,11 @@ def _match(
     return _Matched(rows, names.to_numpy()[rows], sized)
 
 
-def _checked_permutations(asked: int | None, sets: list[np.ndarray]) -> int:
+def _checked_permutations(asked: int | None, sets: list[np.ndarray], n_patterns: int) -> int:
     count = DEFAULT_PERMUTATIONS if asked is None else whole_number("n_permutations", asked, 100, 10**7)
-    require_memory(4 * count * max(map(len, sets)), f"drawing {count:,} random gene sets")
+    largest = max(map(len, sets))  # Each draw keeps its genes, and a score for each pattern at up to 80 sizes.
+    each = 5 * largest + 8 * n_patterns * min(2 * len(sets), largest, 80)
+    require_memory(count * each, f"drawing {count:,} random gene sets")
     return count
 
 

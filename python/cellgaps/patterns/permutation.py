@@ -1,8 +1,9 @@
 """Tests a statistic of gene sets against random sets of the same size."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ sets x patterns."""
 
 _FIRST_ROUND = 1000
 _ENOUGH_EXCEEDING = 25
+_GRID_STEP = 0.2
 _TAIL = 100
 _VALUES_AT_ONCE = 2**17
 
@@ -60,42 +62,56 @@ class RankedGenes:
         self, statistic: Statistic, sets: Sequence[np.ndarray], n_permutations: int, seed: int, threads: int
     ) -> Tested:
         """Only the sets that the first thousand permutations seldom beat go on to the rest."""
-        by_size = defaultdict(list)
-        for index, members in enumerate(sets):
-            by_size[len(members)].append(index)
+        sizes, n_genes = np.array(list(map(len, sets))), len(self.values)
+        scores = np.empty((len(sets), self.values.shape[1]))
+        for size in np.unique(sizes):
+            alike = np.flatnonzero(sizes == size)
+            scores[alike] = statistic(*self.of([sets[index] for index in alike]))
+        found, grid = Tested(scores, np.empty_like(scores), np.empty_like(scores)), _grid(n_genes)
         # A random set of any size is the start of one of these rows.
-        random, n_genes, largest = np.random.default_rng(seed), len(self.values), max(by_size)
+        random, largest = np.random.default_rng(seed), grid[np.searchsorted(grid, sizes.max())]
         draws = np.empty((n_permutations, largest), np.int32)
         for row in draws:
             row[:] = random.choice(n_genes, largest, replace=False)
-        found = Tested(*np.empty((3, len(sets), self.values.shape[1])))
-
-        def test_size(size: int) -> None:
-            indices = by_size[size]
-            scores = statistic(*self.of([sets[index] for index in indices]))
-            null = _null(statistic, self.values, draws[:_FIRST_ROUND, :size])
-            p_values = np.column_stack([tail_p_values(*pair) for pair in zip(scores.T, null.T, strict=True)])
-            unsure = p_values * len(null) < _ENOUGH_EXCEEDING
-            patterns = np.flatnonzero(unsure.any(axis=0))
-            if len(patterns) and n_permutations > _FIRST_ROUND:
-                more = _null(statistic, self.values.take(patterns, axis=1), draws[_FIRST_ROUND:, :size])
-                for pattern, column in zip(patterns, np.vstack([null[:, patterns], more]).T, strict=True):
-                    rows = unsure[:, pattern]
-                    p_values[rows, pattern] = tail_p_values(scores[rows, pattern], column)
-            found.score[indices], found.expected[indices], found.p_value[indices] = scores, null.mean(axis=0), p_values
-
+        unsure = np.ones(scores.shape, np.bool_)
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(test_size, by_size))
+            for count in sorted({min(_FIRST_ROUND, n_permutations), n_permutations}):
+                null_at = partial(_null, statistic, self.values, draws[:count])
+                for size, null in _nulls(null_at, np.unique(sizes[unsure.any(axis=1)]), grid, pool):
+                    for pattern, column in enumerate(null):
+                        rows = np.flatnonzero((sizes == size) & unsure[:, pattern])
+                        if len(rows):
+                            found.expected[rows, pattern] = column.mean()
+                            found.p_value[rows, pattern] = tail_p_values(scores[rows, pattern], column)
+                unsure &= found.p_value * count < _ENOUGH_EXCEEDING
         return found
 
 
-def _null(statistic: Statistic, ranked_values: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Random sets x patterns. A random set of places serves every pattern's ranking."""
-    step = max(_VALUES_AT_ONCE // (draws.shape[1] * ranked_values.shape[1]), 1)
-    chunks = (np.sort(draws[start : start + step], axis=1).T for start in range(0, len(draws), step))
-    return np.vstack(
-        [statistic(ranked_values.take(places, axis=0), places[:, :, None], len(ranked_values)) for places in chunks]
-    )
+def _grid(n_genes: int) -> np.ndarray:
+    """The sizes of which random sets are drawn. They lie closer near either end, where a null changes fast."""
+    sizes = [1]
+    while (last := sizes[-1]) < n_genes - 1:
+        sizes.append(last + max(int(_GRID_STEP * min(last, n_genes - last)), 1))
+    return np.array(sizes)
+
+
+def _nulls(
+    null_at: Callable[[int], np.ndarray], sizes: np.ndarray, grid: np.ndarray, pool: Executor
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each size with its null. Nulls change smoothly, so their quantiles are interpolated on the `grid`."""
+    below, above = grid[np.searchsorted(grid, sizes, "right") - 1], grid[np.searchsorted(grid, sizes)]
+    needed = np.union1d(below, above).tolist()
+    drawn = dict(zip(needed, pool.map(null_at, needed), strict=True))
+    for size, low, high in zip(sizes.tolist(), below.tolist(), above.tolist(), strict=True):
+        yield size, drawn[low] + (drawn[high] - drawn[low]) * (math.log(size / low) / (math.log(high / low) or 1))
+
+
+def _null(statistic: Statistic, ranked_values: np.ndarray, draws: np.ndarray, size: int) -> np.ndarray:
+    """Patterns x random sets, each row in ascending order. A random set of places serves every pattern's ranking."""
+    step = max(_VALUES_AT_ONCE // (size * ranked_values.shape[1]), 1)
+    chunks = (np.sort(draws[start : start + step, :size], axis=1).T for start in range(0, len(draws), step))
+    found = [statistic(ranked_values.take(at, axis=0), at[:, :, None], len(ranked_values)) for at in chunks]
+    return np.sort(np.vstack(found).T)
 
 
 def tail_p_values(scores: np.ndarray, null: np.ndarray) -> np.ndarray:
