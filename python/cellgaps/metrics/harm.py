@@ -64,9 +64,8 @@ class Types:
         phrases = {}
         for row in np.flatnonzero(is_false.any(axis=1)):
             worst, others = np.argmax(gain[row] * is_false[row]), int(is_false[row].sum()) - 1
-            phrases[self.judged[row]] = f"gains the marker {self.genes[genes[worst]]}" + f" and {others:,} more" * (
-                others > 0
-            )
+            more = f" and {others:,} more" if others else ""
+            phrases[self.judged[row]] = f"gains the marker {self.genes[genes[worst]]}{more}"
         return {"false_markers": float(is_false.sum() / self.lacks.sum())} if len(genes) else {}, phrases
 
     def _lost(self, after: Floats) -> Findings:
@@ -82,13 +81,9 @@ class Types:
         """How many of a cell's neighbours in a graph are of its type. Both arrays list each cell's neighbours."""
         old, new = ((self.groups[graph] == self.groups[:, None]).mean(axis=1) for graph in (before, after))
         was, now = self.members @ old, self.members @ new
-        error = np.sqrt(
-            np.maximum(self.members @ (new - old) ** 2 - (now - was) ** 2, 0) / (self.sizes[self.judged] - 1)
-        )
-        phrases = {
-            self.judged[
-                row
-            ]: f"mixes with other types ({now[row]:.0%} of its neighbours are its own, from {was[row]:.0%})"
-            for row in np.flatnonzero(was - now > np.maximum(PURITY_LOSS, STANDARD_ERRORS * error))
-        }
+        variance = np.maximum(self.members @ (new - old) ** 2 - (now - was) ** 2, 0)
+        error, phrases = np.sqrt(variance / (self.sizes[self.judged] - 1)), {}
+        for row in np.flatnonzero(was - now > np.maximum(PURITY_LOSS, STANDARD_ERRORS * error)):
+            shares = f"{now[row]:.0%} of its neighbours are its own, from {was[row]:.0%}"
+            phrases[self.judged[row]] = f"mixes with other types ({shares})"
         return {"purity": float(now.mean()), "purity_loss": float(np.max(was - now))} if len(now) else {}, phrases

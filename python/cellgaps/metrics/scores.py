@@ -1,4 +1,4 @@
-"""Scores on labels, orderings and rankings. Their arguments are matched by position."""
+"""Scores on labels, orderings and rankings. Two pandas Series are matched by name, and all else by position."""
 
 import numpy as np
 import numpy.typing as npt
