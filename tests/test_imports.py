@@ -33,3 +33,24 @@ def test_the_two_jobs_load_no_optional_library():
         "cg.impute(data); cg.factorize(data, 2, n_iterations=20)"
     )
     assert loaded_by(code) & OPTIONAL <= {"dask"}  # anndata 0.12 loads it wherever it is installed
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("absent.csv", None, "no such file"),
+        ("a.qs", "x", "saveRDS"),
+        ("a.h5ad", "<html>", "not an HDF5 file"),
+        ("a.mtx", "%%MatrixMarket matrix coordinate real general\n1000000 1000000 1000000000000\n", "claims"),
+    ],
+)
+def test_a_file_that_is_plainly_bad_is_refused_before_the_libraries_load(name, content, cause, tmp_path):
+    if content:
+        (tmp_path / name).write_text(content)
+    code = f"""if True:
+        import contextlib, io
+        from cellgaps.cli import main
+        sys.argv[1:] = ["impute", {str(tmp_path / name)!r}, "-o", {str(tmp_path / "out.h5ad")!r}]
+        with contextlib.redirect_stderr(io.StringIO()) as message:
+            assert main() == 2 and {cause!r} in message.getvalue()"""
+    assert loaded_by(code) & HEAVY <= {"h5py", "numpy"}

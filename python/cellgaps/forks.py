@@ -9,12 +9,10 @@ from functools import cache
 import polars as pl
 from threadpoolctl import threadpool_limits
 
+from cellgaps.errors import ForkError
+
 _LOADED_IN = os.getpid()
 _PATIENCE_SECONDS = 2.0
-
-
-class ForkError(RuntimeError):
-    """The call cannot work in this forked process."""
 
 
 def is_child() -> bool:

@@ -93,3 +93,15 @@ def test_any_other_repeated_flag_is_refused(words, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(words.split())
     assert "given twice" in capsys.readouterr().err
+
+
+def test_a_report_reads_its_data_as_factorize_did(tmp_path, capsys):
+    counts, paths = cg.simulate(80, 100, seed=0).X.toarray(), [str(tmp_path / f"{name}.csv") for name in "ab"]
+    for path, half in zip(paths, np.split(counts, 2), strict=True):
+        pd.DataFrame(half).add_prefix("Zq").rename(index="k{}".format).to_csv(path)
+    fit, page = str(tmp_path / "fit.h5ad"), tmp_path / "report.html"
+    assert main(["factorize", *paths, "--cells", "rows", "-k", "2", "--seed", "0", "-o", fit]) == 0
+    assert main(["report", "--data", paths[0], "--data", paths[1], fit, "--cells", "rows", "-o", str(page)]) == 0
+    assert "Residuals" in page.read_text()
+    assert main(["report", fit, "--cells", "rows", "-o", str(page)]) == 2
+    assert "--data, which is not given" in capsys.readouterr().err

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from cellgaps._native import __version__
 from cellgaps.cli import evaluate, factorize, impute, project, report, simulate, tables
-from cellgaps.cli.arguments import conditions_of
+from cellgaps.cli.arguments import conditions_of, files_to_read
 from cellgaps.cli.parser import Parser
 from cellgaps.errors import InputError
 from cellgaps.extras import MissingExtraError
@@ -35,12 +35,18 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _load_libraries() -> None:
-    """Their many objects are never garbage, so the collector need not search them as they load, nor at exit."""
+def _start_process(arguments: argparse.Namespace) -> None:
+    """Refuses a file that is plainly bad, and only then loads the libraries, which take most of a second.
+
+    Their many objects are never garbage, so the collector need not search them as they load, nor at exit.
+    """
+    from cellgaps.io.screening import screen
     from cellgaps.memory import prepare_for_ulimit
 
     prepare_for_ulimit()
     gc.disable()
+    for path in files_to_read(arguments):
+        screen(path)
     from cellgaps.io import inputs  # noqa: F401
 
     gc.freeze()
@@ -56,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.WARNING if arguments.quiet else logging.INFO)
     try:
         if argv is None:  # the process is ours
-            _load_libraries()
+            _start_process(arguments)
         with warnings.catch_warnings(), one_call(), conditions_of(arguments):
             warnings.showwarning = lambda message, *_, **__: log.warning("warning: %s", message)
             arguments.run(arguments)

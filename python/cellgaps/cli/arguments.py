@@ -24,7 +24,11 @@ def add_input(parser: argparse.ArgumentParser) -> None:
         help="A 10x folder, archive or .h5; .h5ad, .h5mu, .zarr, .loom, .rds, .mtx, .gct, .parquet or .xlsx; or a text"
         " table. Several inputs become one matrix, with each cell's sample in the column 'sample'.",
     )
-    group = parser.add_argument_group("reading the input")
+    add_reading(parser, "the input")
+
+
+def add_reading(parser: argparse.ArgumentParser, what: str) -> None:
+    group = parser.add_argument_group(f"reading {what}")
     add = group.add_argument
     add("--layer", help="take this layer of an AnnData, Loom or R file instead of X; 'raw' takes .raw")
     add("--scale", help="what the values are: counts, linear, sqrt, log, ln, log2, log10 or a base; default: auto")
@@ -35,10 +39,16 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("fit", type=Path, help="A result of factorize or project, or a folder of R CoGAPS's toCSV.")
 
 
-def read_input(arguments: argparse.Namespace) -> "Expression":
+def files_to_read(arguments: argparse.Namespace) -> list[Path]:
+    found = vars(arguments)
+    return list(filter(None, [found.get("fit"), *found.get("input", ()), *(found.get("data") or ())]))
+
+
+def read_input(arguments: argparse.Namespace, paths: list[Path] | None = None) -> "Expression":
     from cellgaps.io.inputs import as_expression
 
-    data = arguments.input if len(arguments.input) > 1 else arguments.input[0]
+    paths = paths or arguments.input
+    data = paths if len(paths) > 1 else paths[0]
     return as_expression(data, **given(arguments, "layer", "scale"), **chosen(arguments, ReadOptions))
 
 

@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
         options["sample_weights"] = dict(arguments.sample_weight)
         if len(options["sample_weights"]) < len(set(arguments.sample_weight)):
             raise InputError("--sample-weight gives one label two weights")
-    if not options.keys() & {"n_patterns", "fixed_genes", "fixed_cells"}:
+    if not options.keys() & {"n_patterns", "fixed_genes", "fixed_cells"}:  # `factorize` would say so after the reading
         raise InputError("say how many programmes to find with -k")
     check_save(arguments.output, *arguments.input)
     sets = arguments.gene_sets and gene_sets(arguments.gene_sets)

@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
-from cellgaps.cli.arguments import add_fit, given
+from cellgaps.cli.arguments import add_fit, add_reading, chosen, given, read_input
+from cellgaps.errors import InputError
+from cellgaps.io.options import ReadOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Compare these groups of cells: a column of obs, a table, or FILE:COLUMN. It may be repeated.",
     )
     add("--basis", metavar="KEY", help="The embedding in obsm. By default UMAP, t-SNE, PCA or a map of the weights.")
-    add("--data", type=Path, metavar="FILE", help="The data that were fitted, for observed values and residuals.")
-    add("--layer", help="The layer of --data that was fitted.")
+    add(
+        "--data",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="The data that were fitted, for observed values and residuals. Repeat it for several samples.",
+    )
+    add_reading(parser, "--data")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -34,5 +42,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     check_output(arguments.output, arguments.fit)
     fit = load(arguments.fit, Factorization)
-    fit.report(arguments.output, **given(arguments, "gene_sets", "method", "groups", "basis", "data", "layer"))
+    options = given(arguments, "gene_sets", "method", "groups", "basis")
+    if arguments.data:
+        options["data"] = read_input(arguments, arguments.data)
+    elif idle := given(arguments, "layer", "scale") | chosen(arguments, ReadOptions):
+        raise InputError(f"--{min(idle).replace('_', '-')} says how to read --data, which is not given")
+    fit.report(arguments.output, **options)
     print(f"{arguments.output}: {fit.diagnostics.verdict}")

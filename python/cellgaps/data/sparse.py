@@ -165,10 +165,14 @@ def _from_sparse(matrix: Any) -> Matrix:
         else:
             entries = matrix.tocoo(copy=False)
             wrapper = sp.coo_matrix((_as_floats(entries.data), (entries.row, entries.col)), shape=matrix.shape)
+            if (wrapper.row[1:] >= wrapper.row[:-1]).all():  # as in Cell Ranger's files, so nothing needs sorting
+                offsets = np.searchsorted(wrapper.row, np.arange(matrix.shape[0] + 1, dtype=wrapper.row.dtype))
+                wrapper = sp.csr_matrix((wrapper.data, wrapper.col, offsets), shape=matrix.shape)
     except ValueError as error:
         raise InputError(f"the sparse matrix is damaged: {error}") from error
     csr: Matrix = wrapper.tocsr()
-    if not csr.has_canonical_format or not csr.data.all():
+    has_zeros = not (csr.data.min(initial=1) > 0 or csr.data.all())  # the first test is several times as quick
+    if has_zeros or not csr.has_canonical_format:
         if csr is wrapper:
             csr = csr.copy()
         csr.sum_duplicates()

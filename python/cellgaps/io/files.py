@@ -7,10 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeGuard, cast
 
-import anndata
-
-from cellgaps.errors import InputError
-from cellgaps.forks import ForkError
+from cellgaps.errors import ForkError, InputError
 from cellgaps.io.ledger import ledger, marked_files
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -76,7 +73,9 @@ def reading(source: FilePath) -> Iterator[Path]:
 
 def origins_of(data: Any) -> tuple[Path, ...]:
     """The files behind an input: its paths, the file that backs an AnnData, or those that `read` made it from."""
-    if isinstance(data, anndata.AnnData):
+    from anndata import AnnData  # here, so that `screening` need not wait for it
+
+    if isinstance(data, AnnData):
         return (Path(data.filename),) if data.isbacked else marked_files(data.uns)
     if are_paths(data):
         return tuple(map(as_path, data.values() if isinstance(data, Mapping) else data))

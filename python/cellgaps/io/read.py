@@ -32,6 +32,7 @@ from cellgaps.io.ledger import one_call
 from cellgaps.io.options import DecimalMark, Orientation
 from cellgaps.io.options import ReadOptions as ReadOptions
 from cellgaps.io.samples import Samples, read_samples
+from cellgaps.io.screening import HDF5_SUFFIXES, refuse_unread_format
 from cellgaps.io.tables.delimited import read_delimited
 from cellgaps.io.tables.frames import from_pandas, from_polars
 from cellgaps.io.tables.grid import Grid
@@ -42,14 +43,8 @@ from cellgaps.progress import showing
 
 log = logging.getLogger("cellgaps")
 
-_HDF5 = (".h5ad", ".h5", ".hdf5", ".h5mu", ".loom")
 _R_FILES = (".rds", ".rdata", ".rda", ".robj")
 _SHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_UNREAD = {
-    (".qs", ".qs2", ".h5seurat"): "save the object from R with saveRDS",
-    (".7z", ".rar"): "unpack it first",
-    (".npy", ".npz", ".mat", ".pkl", ".pickle", ".feather"): "load the matrix in Python, and pass that",
-}
 DEFAULTS = ReadOptions()
 
 
@@ -112,7 +107,7 @@ def as_anndata(data: Any, layer: str | None = None, options: ReadOptions = DEFAU
 
 def is_container(path: Path) -> bool:
     """Whether the format says which way the matrix lies."""
-    return path.is_dir() or suffix_of(path) in (*_HDF5, *_R_FILES) or is_archive(path)
+    return path.is_dir() or suffix_of(path) in (*HDF5_SUFFIXES, *_R_FILES) or is_archive(path)
 
 
 def _open_file(path: Path, layer: str | None, options: ReadOptions) -> anndata.AnnData:
@@ -127,7 +122,7 @@ def _open_file(path: Path, layer: str | None, options: ReadOptions) -> anndata.A
     if path.is_dir() or suffix_of(path) == ".mtx":
         options.allow("10x or Matrix Market data", "cells", "genome", "feature_type")
         return read_market_data(path, options)
-    if suffix_of(path) not in _HDF5:
+    if suffix_of(path) not in HDF5_SUFFIXES:
         grid = tenx.typed_by_name(read_grid(path, options).cells_by_genes(options.cells))
         return tenx.select_features(grid, None, options.feature_type)
     with reading_hdf5(path) as file:
@@ -147,9 +142,7 @@ def _open_file(path: Path, layer: str | None, options: ReadOptions) -> anndata.A
 def read_grid(path: Path, options: ReadOptions = DEFAULTS, *, any_value: bool = False) -> Grid:
     """A table file as it is laid out. With `any_value`, text is read as float64, and may hold infinity."""
     suffix = suffix_of(path)
-    for suffixes, advice in _UNREAD.items():
-        if suffix in suffixes:
-            raise InputError(f"{suffix} files cannot be read: {advice}")
+    refuse_unread_format(path)
     if suffix == ".mtx":
         return read_market(path)
     if suffix in (".parquet", ".pq"):

@@ -1,8 +1,9 @@
 """Matrix Market files. Polars parses their entries, because SciPy's reader takes `1,5` for 1 without a word."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -11,45 +12,14 @@ import scipy.sparse as sp
 
 from cellgaps.errors import InputError
 from cellgaps.io.files import open_output
+from cellgaps.io.formats.market_header import Header
 from cellgaps.io.tables.decimals import parse_columns
-from cellgaps.io.tables.text import read_blocks, unpacked
-from cellgaps.memory import MAX_LINE_LENGTH, check_shape, require_memory
+from cellgaps.io.tables.text import unpacked
+from cellgaps.memory import MAX_LINE_LENGTH
 
-_BLOCK_BYTES = 2**24
-_BYTES_PER_ENTRY = 20  # first as a row, a column and a value, and then as CSR
-
-
-class Header(NamedTuple):
-    shape: tuple[int, int]
-    n_entries: int
-    fields: tuple[str, ...]
-    symmetric: bool
-    sizes_line: int
-
-
-def read_header(path: Path) -> Header:
-    lines = ((number, line) for block in read_blocks(path, 2**10) for number, line in block.lines() if line.strip())
-    banner = next(lines, (1, ""))[1].lower().split()
-    if len(banner) != 5 or banner[0].lstrip("%") != "matrixmarket":
-        raise InputError("line 1 must be a banner, such as '%%MatrixMarket matrix coordinate real general'")
-    _, kind, form, values, symmetry = banner
-    if (kind, form) not in (("matrix", "coordinate"), ("matrix", "array")) or symmetry not in ("general", "symmetric"):
-        raise InputError(f"line 1: a {kind} that is {form} and {symmetry} cannot hold expression")
-    if values not in ("real", "double", "integer", "unsigned-integer") and (form, values) != ("coordinate", "pattern"):
-        raise InputError(f"line 1: the values must be real numbers, not {values}")
-    number, line = next(((number, line) for number, line in lines if not line.startswith("%")), (0, ""))
-    sizes = line.split()
-    if len(sizes) != (3 if form == "coordinate" else 2) or not "".join(sizes).isdecimal():
-        raise InputError(f"line {number} must give the matrix's sizes" if number else "it ends before the sizes")
-    n_rows, n_columns, *counted = map(int, sizes)
-    symmetric = symmetry == "symmetric"
-    if symmetric and n_rows != n_columns:
-        raise InputError(f"line {number}: a symmetric matrix must be square")
-    n_entries = counted[0] if counted else n_rows * (n_rows + 1) // 2 if symmetric else n_rows * n_columns
-    fields = ("row", "column") * bool(counted) + ("value",) * (values != "pattern")
-    check_shape(max(n_rows, n_columns), min(n_rows, n_columns))
-    require_memory(_BYTES_PER_ENTRY * n_entries, f"line {number} claims {n_entries:,} entries, and reading them")
-    return Header((n_rows, n_columns), n_entries, fields, symmetric, number)
+_BLOCK_BYTES = 2**22
+_RAGGED = (pl.exceptions.PolarsError, ValueError)
+"""What parsing raises where the lines differ in their number of fields."""
 
 
 def read_entries(path: Path, header: Header, *, any_value: bool = False) -> "sp.coo_matrix[Any]":
@@ -63,7 +33,7 @@ def read_entries(path: Path, header: Header, *, any_value: bool = False) -> "sp.
         if count > header.n_entries:
             raise InputError(f"there are more than the {claim} that line {header.sizes_line} claims")
         for field, numbers in zip(header.fields, parsed, strict=True):
-            np.subtract(numbers, int(field != "value"), out=arrays[field][start:count], casting="unsafe")
+            arrays[field][start:count] = numbers if field == "value" else numbers - 1
     if count < header.n_entries:
         raise InputError(f"it is cut off: line {header.sizes_line} claims {claim}, and there are {count:,}")
     values = arrays["value"] if "value" in arrays else np.ones(count, np.float32)
@@ -90,27 +60,42 @@ def _blocks(path: Path, header: Header) -> Iterator[tuple[int, bytes]]:
 
 
 def _parsed(block: bytes, first_line: int, header: Header, any_value: bool) -> list[npt.NDArray[Any]]:
-    """Returns an array for each field."""
-    text = block.replace(b"\t", b" ") if b"\t" in block else block
+    """Returns an array for each field. Nearly all files are written plainly, so the text is first tried as it is."""
+    with suppress(*_RAGGED):
+        columns = _columns(block, header, pl.Int32, any_value)
+        if len(columns[0]) and not _first_unusable(columns, header, any_value):
+            return columns
+    text = block.replace(b"\t", b" ")
     is_blank = np.frombuffer(text, np.uint8) <= ord(" ")
     if b"%" in text or text[:1].isspace() or text.endswith(b" ") or (is_blank[1:] & is_blank[:-1]).any():
         text = b"\n".join(b" ".join(words) for _, words in _entries(block, first_line))
     if not text:
         return [np.empty(0)] * len(header.fields)
-    index = pl.Float64 if b"e" in text or b"." in text else pl.Int32  # R writes row 100000 as 1e+05
-    kinds = {"row": index, "column": index, "value": pl.Float64 if any_value else pl.Float32}
     try:
-        columns = parse_columns(text, " ", [kinds[field] for field in header.fields])
-    except (pl.exceptions.PolarsError, ValueError):  # the lines differ in their number of fields
+        columns = _columns(text, header, pl.Float64, any_value)  # R writes row 100000 as 1e+05
+    except _RAGGED:
         raise _fault(_entries(block, first_line), header, -1, 0) from None
+    if unusable := _first_unusable(columns, header, any_value):
+        raise _fault(_entries(block, first_line), header, *unusable)
+    return columns
+
+
+def _columns(text: bytes, header: Header, index: type[pl.DataType], any_value: bool) -> list[npt.NDArray[Any]]:
+    kinds = {"row": index, "column": index, "value": pl.Float64 if any_value else pl.Float32}
+    return parse_columns(text, " ", [kinds[field] for field in header.fields])
+
+
+def _first_unusable(columns: list[npt.NDArray[Any]], header: Header, any_value: bool) -> tuple[int, int] | None:
+    """The entry and the position of a field that is no number, or lies outside the matrix."""
     for position, (field, numbers) in enumerate(zip(header.fields, columns, strict=True)):
         if field == "value":
             usable = ~np.isnan(numbers) if any_value else np.isfinite(numbers)
         else:
-            usable = (numbers >= 1) & (numbers <= header.shape[position]) & (numbers == np.trunc(numbers))
+            usable = (numbers >= 1) & (numbers <= header.shape[position])
+            usable &= numbers.dtype.kind == "i" or numbers == np.trunc(numbers)
         if not usable.all():
-            raise _fault(_entries(block, first_line), header, int(usable.argmin()), position)
-    return columns
+            return int(usable.argmin()), position
+    return None
 
 
 def _entries(block: bytes, first_line: int) -> Iterator[tuple[int, list[bytes]]]:

@@ -15,7 +15,8 @@ from cellgaps.data.sparse import to_csr
 from cellgaps.errors import InputError
 from cellgaps.io.companions import Companions, companions, matrices_in
 from cellgaps.io.files import reading, suffix_of
-from cellgaps.io.formats.market import read_entries, read_header
+from cellgaps.io.formats.market import read_entries
+from cellgaps.io.formats.market_header import read_header
 from cellgaps.io.formats.name_lists import as_obs, as_var, below_header, read_list, seems_to_list_names
 from cellgaps.io.formats.tenx import select_features
 from cellgaps.io.options import Orientation, ReadOptions

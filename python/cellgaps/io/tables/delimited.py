@@ -33,13 +33,14 @@ def read_rows(
     parser = NumberParser(decimal, layout.separator, any_value=any_value)
     start, stop = layout.numbers.start, layout.numbers.stop
     labels = []
-    cleaned = cache(lambda name: unescaped(name.strip()))  # a long table repeats each name thousands of times
+    cleaned = cache(lambda name: unescaped(name.strip()))
 
     def matrices() -> Iterator[Matrix]:
         for block in blocks:
             lines, names, numbers = _taken_apart(block.from_line(layout.first_line), layout)
             if lines:
-                labels.append(np.fromiter(map(cleaned, names), object, len(names)).reshape(len(lines), -1))
+                codes, distinct = pd.factorize(np.array(names, object))  # a long table repeats each name many times
+                labels.append(np.array(list(map(cleaned, distinct)), object)[codes].reshape(len(lines), -1))
                 yield _parsed(numbers, lines, layout, parser)
 
     values = stacked(matrices(), stop - start)
