@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 @dataclass
 class Cost:
     seconds: float = 0
+    cpu_seconds: float = 0
     peak_mb: float = 0
     """Of the whole process."""
     added_mb: float = 0
@@ -31,7 +32,9 @@ def measured() -> Iterator[Cost]:
     """Yields a cost that is filled in when the block ends."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     cost, before, start = Cost(), status_mb("VmRSS"), time.perf_counter()
+    cpu_start = time.process_time()
     yield cost
+    cost.cpu_seconds = time.process_time() - cpu_start
     cost.seconds, cost.peak_mb = time.perf_counter() - start, status_mb("VmHWM")
     cost.added_mb = cost.peak_mb - before
 

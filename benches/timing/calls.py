@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ SHORT = 200
 """Iterations, where a call says "short"."""
 SAMPLE = 600
 """Cells, where a call says "sample". These calls repeat a main job, or are mostly another library's work."""
+FORMATS = ("counts.zarr", "counts.mtx.gz", "counts.csv", "counts.parquet")
 
 
 class Call(NamedTuple):
@@ -26,16 +28,13 @@ class Call(NamedTuple):
     run: Callable[[], Any]
     baseline_name: str = ""
     baseline: Callable[[], Any] | None = None
+    prepare: Callable[[], Any] = lambda: None
 
 
 def all_calls(path: Path) -> list[Call]:
     data, folder = cg.read(path), path.parent
-    fit, imputed = cg.factorize(data, K, n_iterations=SHORT, seed=0), cg.impute(data, seed=0)
-    rng = np.random.default_rng(0)
-    sets = {
-        f"set {number}": rng.choice(data.var_names, rng.integers(15, 200), replace=False).tolist()
-        for number in range(50)
-    }
+    fit, imputed = cg.factorize(data, K, seed=0), cg.impute(data, seed=0)
+    sets = random_sets(data, 50, 200)
     calls = [
         *_jobs(data, folder),
         *_files(data, fit, imputed, path),
@@ -48,19 +47,30 @@ def all_calls(path: Path) -> list[Call]:
         prefix + name
         for prefix, owner in modules.items()
         for name in dir(owner)
-        if name[0].islower() and callable(getattr(owner, name)) and name not in ("from_native", "record")
+        if name[0].islower() and callable(getattr(owner, name)) and name != "record"
     }
     if missing := public - {call.name.split()[0] for call in calls}:
         raise SystemExit(f"no call of {sorted(missing)}")
     return calls
 
 
+def random_sets(data: anndata.AnnData, count: int, largest: int) -> dict[str, list[str]]:
+    rng, genes = np.random.default_rng(0), data.var_names.to_numpy()
+    return {f"set {n}": rng.choice(genes, rng.integers(15, largest), replace=False).tolist() for n in range(count)}
+
+
 def _jobs(data: anndata.AnnData, folder: Path) -> list[Call]:
     sample, (n_cells, n_genes) = data[:SAMPLE].copy(), data.shape
+    batches = np.arange(n_cells) % 4
     return [
         Call("impute", lambda: cg.impute(data, seed=0)),
         Call("impute_to_file", lambda: cg.impute_to_file(data, folder / "streamed.h5ad", seed=0)),
-        Call("factorize (short)", lambda: cg.factorize(data, K, n_iterations=SHORT, seed=0)),
+        Call("impute (batches)", lambda: cg.impute(data, batch_key=batches, seed=0)),
+        Call("impute (denoise, SDs)", lambda: cg.impute(data, preset="denoise", sd=True, seed=0)),
+        Call("impute (paper, sample)", lambda: cg.impute(sample, preset="paper", seed=0)),
+        Call("factorize", lambda: cg.factorize(data, K, seed=0)),
+        Call("factorize (batches)", lambda: cg.factorize(data, K, batch_key=batches, seed=0)),
+        Call("factorize (published, short)", lambda: _published(data)),
         Call("choose_n_patterns (short, sample)", lambda: _choice(sample)),
         Call("evaluate (sample)", lambda: cg.evaluate(data, labels="label", max_cells=SAMPLE, seed=0)),
         Call("simulate", lambda: cg.simulate(n_cells, n_genes, library_size=n_genes / 2, seed=0)),
@@ -71,6 +81,10 @@ def _jobs(data: anndata.AnnData, folder: Path) -> list[Call]:
     ]
 
 
+def _published(data: anndata.AnnData) -> cg.Factorization:
+    return cg.factorize(data, K, model="cogaps", n_iterations=SHORT, seed=0)
+
+
 def _choice(data: anndata.AnnData) -> cg.PatternChoice:
     return cg.choose_n_patterns(data, range(K - 1, K + 2), n_iterations=SHORT, seed=0)
 
@@ -78,7 +92,21 @@ def _choice(data: anndata.AnnData) -> cg.PatternChoice:
 def _files(data: anndata.AnnData, fit: cg.Factorization, imputed: cg.Imputation, path: Path) -> list[Call]:
     out, fit_file, imputed_file = (path.with_name(f"{name}.h5ad") for name in ("out", "saved_fit", "saved_imputed"))
     as_fit, as_imputed, table = fit.to_anndata(), imputed.to_anndata(), fit.marker_scores()
+    counts = anndata.AnnData(data.X, data.obs[[]], data.var[[]])
+
+    def in_format(name: str) -> list[Call]:
+        file = path.with_name(name)
+        written = cache(lambda: cg.write(counts, file))  # so that reading can be timed alone
+        return [
+            Call(f"write ({name})", lambda: cg.write(counts, file)),
+            Call(f"read ({name})", lambda: cg.read(file), prepare=written),
+        ]
+
+    fit.save(fit_file)
+    imputed.save(imputed_file)
     return [
+        *(call for name in FORMATS for call in in_format(name)),
+        Call("read (two samples)", lambda: cg.read([path, out]), prepare=lambda: cg.write(counts, out)),
         Call("read", lambda: cg.read(path), "anndata", lambda: anndata.read_h5ad(path)),
         Call("write", lambda: cg.write(data, out), "anndata", lambda: data.write_h5ad(out)),
         Call(
@@ -100,6 +128,7 @@ def _files(data: anndata.AnnData, fit: cg.Factorization, imputed: cg.Imputation,
 
 def _methods(data: anndata.AnnData, fit: cg.Factorization, sets: dict[str, list[str]], folder: Path) -> list[Call]:
     genes, labels = fit.gene_names[:200], data.obs["label"].to_numpy()
+    many, donors = random_sets(data, 5000, 500), np.arange(data.n_obs) % 8
     return [
         Call("fit.rename", lambda: fit.rename({"pattern_1": "first"})),
         Call("fit.z_scores", fit.z_scores),
@@ -108,9 +137,14 @@ def _methods(data: anndata.AnnData, fit: cg.Factorization, sets: dict[str, list[
         Call("fit.top_genes", fit.top_genes),
         Call("fit.reconstruct", fit.reconstruct, "NumPy", lambda: fit.cell_mean @ fit.gene_mean.T),
         Call("fit.residuals (200 genes)", lambda: fit.residuals(data, genes)),
-        Call("fit.enrich (50 sets, z)", lambda: fit.enrich(sets)),
-        Call("fit.enrich (50 sets, ranked)", lambda: fit.enrich(sets, "ranked")),
-        Call("fit.enrich (50 sets, markers)", lambda: fit.enrich(sets, "markers")),
+        *(
+            Call(f"fit.enrich ({len(listed):,} sets, {method})", partial(fit.enrich, listed, method))
+            for listed in (sets, many)
+            for method in ("specific", "z", "ranked", "markers")
+        ),
+        Call("fit.suggest_names", lambda: fit.suggest_names(sets)),
+        Call("fit.write_tables", lambda: fit.write_tables(folder / "tables", gene_sets=sets, groups="label")),
+        Call("fit.associate (donors)", lambda: fit.associate("label", donor=donors)),
         Call("fit.membership", lambda: fit.membership(genes)),
         Call(
             "fit.associate",
@@ -118,8 +152,8 @@ def _methods(data: anndata.AnnData, fit: cg.Factorization, sets: dict[str, list[
             "SciPy",
             lambda: scipy.stats.f_oneway(*(fit.cell_mean[labels == label] for label in set(labels))),
         ),
-        Call("fit.project (short)", lambda: fit.project(data, n_iterations=SHORT, seed=0)),
-        Call("fit.project_genes (short)", lambda: fit.project_genes(data, n_iterations=SHORT, seed=0)),
+        Call("fit.project", lambda: fit.project(data, seed=0)),
+        Call("fit.project_genes", lambda: fit.project_genes(data, seed=0)),
         Call("fit.report", lambda: fit.report(folder / "report.html", gene_sets=sets, groups="label", data=data)),
     ]
 

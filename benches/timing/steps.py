@@ -12,18 +12,23 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
+import cellgaps
 from benches.measure import status_mb
 
+_PACKAGE = Path(cellgaps.__file__).parents[1]
 IMPORTING, READING, CONVERTING, COMPUTING, SAVING = "importing", "reading", "converting", "computing", "saving"
 STEPS = {
-    "cellgaps.io.inputs": {"as_anndata": READING},
-    "cellgaps.cogaps.chains": {"Runner.run": COMPUTING},
+    "cellgaps.cli.arguments": {"read_input": READING},
+    "cellgaps.data.expression": {"judge": CONVERTING},
+    "cellgaps.cogaps.prepare": {"count_problem": COMPUTING},
+    "cellgaps.patterns.fitting": {"_sample": COMPUTING, "from_data": COMPUTING},
     "cellgaps.results.factorization": {"Factorization.save": SAVING},
-    "cellgaps.sclrtc.blocks": {"Block.finished": CONVERTING, "Block.marked": CONVERTING},
     "cellgaps.jobs.imputing": {"ImputeJob.impute": CONVERTING, "learn": COMPUTING},
-    "cellgaps.sclrtc.problem": {"_native.impute_cells": COMPUTING},
+    "cellgaps.sclrtc.problem": {"_native.impute_cells": COMPUTING, "_native.impute_from_file": COMPUTING},
+    "cellgaps.sclrtc.rows": {"ImputedRows.finished": CONVERTING, "ImputedRows.summary": CONVERTING},
     "cellgaps.jobs.stream": {"stream": SAVING, "_Writer.append": SAVING, "_Writer.flush": SAVING},
 }
 
@@ -70,6 +75,8 @@ def watch(clock: Clock) -> None:
 
 
 def main() -> None:
+    if gone := [name for name in STEPS if not (_PACKAGE / name.replace(".", "/")).with_suffix(".py").exists()]:
+        raise SystemExit(f"STEPS names modules that do not exist: {gone}")
     clock = Clock()
     watch(clock)
     from cellgaps.cli import main as command
@@ -77,7 +84,7 @@ def main() -> None:
     with redirect_stdout(sys.stderr):
         if code := clock.charging(CONVERTING, command)():
             raise SystemExit(code)
-    print(json.dumps({"peak_mb": status_mb("VmHWM"), "steps": clock.seconds}))
+    print(json.dumps({"peak_mb": status_mb("VmHWM"), "cpu_seconds": time.process_time(), "steps": clock.seconds}))
 
 
 if __name__ == "__main__":
