@@ -35,7 +35,7 @@ def test_a_panic_becomes_an_ordinary_exception():
     def chain(size, n_patterns):
         matrix = to_native(sp.csr_matrix(np.ones((size, size))))
         return _native.Chain(
-            _native.Job(1, print), matrix, None, [None, None], FitOptions().settings(n_patterns, "cogaps"), 0
+            _native.Job(1, print), matrix, None, [None, None], FitOptions().settings(n_patterns, "cogaps"), 0, 1
         )
 
     # As many elements, in more rows: only a checkpoint's header would tell these apart.

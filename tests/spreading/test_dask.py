@@ -58,7 +58,7 @@ def test_chains_subsets_and_the_sweep_give_the_local_bits(client, counts, short_
 
 def test_an_input_error_arrives_as_such(client, counts):
     with pytest.raises(cg.InputError, match="snapshots"):
-        cg.factorize(counts, 3, n_snapshots=150, **QUICK, executor=client)
+        cg.factorize(counts, 3, n_snapshots=150, sweeps_per_turn=4, **QUICK, executor=client)
 
 
 def test_ctrl_c_leaves_the_workers_idle(client, counts, monkeypatch):

@@ -52,7 +52,7 @@ def test_processes_give_the_local_bits_and_pass_on_an_input_error(counts, short_
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         spread = cg.factorize(counts, 3, n_subsets=2, **QUICK, executor=pool)
         with pytest.raises(cg.InputError, match="snapshots"):
-            cg.factorize(counts, 3, n_snapshots=150, **QUICK, executor=pool)
+            cg.factorize(counts, 3, n_snapshots=150, sweeps_per_turn=4, **QUICK, executor=pool)
     assert_same_fit(spread, cg.factorize(counts, 3, n_subsets=2, **QUICK))
 
 

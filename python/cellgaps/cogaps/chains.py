@@ -1,14 +1,17 @@
 """Runs chains in the Rust core, here or on an executor's workers, with a progress bar and a checkpoint."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from cellgaps import _native
+from cellgaps.cogaps.models.normal import NormalProblem
+from cellgaps.cogaps.models.unread import UnreadProblem
 from cellgaps.cogaps.posterior import Posterior
-from cellgaps.cogaps.problem import Arrays, NativeChain, Problem
-from cellgaps.cogaps.settings import Settings
+from cellgaps.cogaps.problem import Arrays, Problem
+from cellgaps.cogaps.settings import NormalSettings, Settings
+from cellgaps.cogaps.sharded import ShardedChain
 from cellgaps.memory import require_memory
 from cellgaps.progress import Advance
 from cellgaps.running.checkpoint import INTERVAL_SECONDS
@@ -48,7 +51,7 @@ class Runner:
         self.seed = execution.seed
         self.prefix = ""  # This sets the names of a second round of chains apart from those of the first.
         self._kept: dict[str, Arrays] = {}  # Each chain has its "state" while it runs, and then its result.
-        self._running: tuple[str, NativeChain] | None = None
+        self._running: tuple[str, _native.AnyChain | ShardedChain] | None = None
         for key, array in self._checkpoint.state.items():
             name, _, field = key.partition(".")
             self._kept.setdefault(name, {})[field] = array
@@ -56,7 +59,27 @@ class Runner:
             n_finished = sum("state" not in arrays for arrays in self._kept.values())
             log.info("resuming from %s, with %d finished chains", self._checkpoint.path, n_finished)
 
-    def run(self, chains: Iterable[Chain], label: str, n_units: int, size: int, summary: _Summary[T]) -> list[T]:
+    def run_seeds(self, chains: Sequence[Chain], label: str) -> list[Posterior]:
+        """Runs chains that differ only by seed. If they are too few to keep a cluster busy, each is sharded over it."""
+        problem, settings, count, workers = chains[0].problem, chains[0].settings, len(chains), self._execution.workers
+        can_shard = isinstance(problem, NormalProblem) and problem.n_shards > 1
+        can_shard &= isinstance(settings, NormalSettings) and settings.sampler == "blocks"
+        is_sharded = isinstance(problem, UnreadProblem) or bool(
+            can_shard and workers and workers.client and (count == 1 or workers.has_idle_slots(count))
+        )
+        [fits] = self.run(chains, label, count * settings.n_units, count, list, is_sharded=is_sharded)
+        return fits
+
+    def run(
+        self,
+        chains: Iterable[Chain],
+        label: str,
+        n_units: int,
+        size: int,
+        summary: _Summary[T],
+        *,
+        is_sharded: bool = False,
+    ) -> list[T]:
         """The `summary` of every `size` chains' results, in order. `n_units` is the sum over all, for the bar."""
         chains = (chain._replace(name=self.prefix + chain.name) for chain in chains)
         latest, summaries = list[Posterior](), []
@@ -69,16 +92,21 @@ class Runner:
 
         bar = self._execution.bar(label, n_units, "step")
         with bar as advance, self._checkpoint.saved_on_exit(self._state):
-            if workers := self._execution.workers:
+            if (workers := self._execution.workers) and not is_sharded:
                 workers.run(self._tasks(workers, chains, advance), receive)
             else:
                 for chain in chains:
-                    receive(self._recall(chain, advance) or self._run_here(chain, advance))
+                    receive(self._recall(chain, advance) or self._lead(chain, workers, advance))
         return summaries
 
-    def _run_here(self, chain: Chain, advance: Advance) -> Posterior:
-        job = self._execution.job(advance)
-        running = _start(chain.problem, chain.settings, chain.seed, self._kept.get(chain.name, {}), job)
+    def _lead(self, chain: Chain, workers: Workers | None, advance: Advance) -> Posterior:
+        """Runs a chain from this process. Any `workers` keep its cells."""
+        job, state = self._execution.job(advance), self._kept.get(chain.name, {})
+        running: _native.AnyChain | ShardedChain
+        if workers and isinstance(chain.problem, NormalProblem):
+            running = ShardedChain(chain.problem, chain.settings, chain.seed, state.get("state"), workers)
+        else:
+            running = _start(chain.problem, chain.settings, chain.seed, state, job)
         self._running = chain.name, running
         advance(running.units_done)
         while not running.is_finished:
@@ -135,7 +163,7 @@ def require_room_for_results(problem: Problem, settings: Settings, n_chains: int
     require_memory(n_bytes, f"keeping {n_chains:,} chains of {settings.n_patterns} patterns")
 
 
-def _start(problem: Problem, settings: Settings, seed: int, state: Arrays, job: _native.Job) -> NativeChain:
+def _start(problem: Problem, settings: Settings, seed: int, state: Arrays, job: _native.Job) -> _native.AnyChain:
     require_memory(problem.bytes_to_run(settings), f"factorizing with {settings.n_patterns} patterns")
     chain = problem.start(settings, seed, job)
     if state:

@@ -10,7 +10,8 @@ import numpy as np
 import numpy.typing as npt
 
 from cellgaps.cogaps.counts.setup import count_problem
-from cellgaps.cogaps.models.normal import NormalProblem, as_one_sigma, read_uncertainty
+from cellgaps.cogaps.models.normal import NormalProblem, as_one_sigma, read_uncertainty, shard_count
+from cellgaps.cogaps.models.unread import UnreadProblem
 from cellgaps.cogaps.posterior import Floats
 from cellgaps.cogaps.problem import FixedFactor, Problem
 from cellgaps.cogaps.settings import FitOptions, ModelOptions
@@ -22,6 +23,7 @@ from cellgaps.errors import InputError
 from cellgaps.io.side.labels import gene_mask
 from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.execution import Execution
+from cellgaps.running.shards import Shards
 
 log = logging.getLogger("cellgaps")
 
@@ -59,10 +61,14 @@ def prepare(expression: Expression, options: ModelOptions, execution: Execution)
             expression, chosen, totals > 0, options.batch_key, held, options.earlier, picks, execution
         )
         return Prepared(counts, Transform.to_counts(expression.scale), chosen, fixed, totals)
-    transform = choose_transform(options.transform, expression, has_uncertainty=options.uncertainty is not None)
+    transform = choose_transform(options.transform, expression, shards, has_uncertainty=options.uncertainty is not None)
     log.info("factorizing %s with the published model", transform)
-    matrix = transform.apply(expression.matrix)
     origin = "" if execution.asked.checkpoint is None else _origin(expression, chosen, transform)
+    shards.release()
+    if _stays_unread(shards, options, execution):
+        unread = UnreadProblem.of(execution.shards(expression.rows.mapped(transform.apply).of_genes(chosen)), origin)
+        return Prepared(replace(unread, **held), transform, chosen, fixed, totals)
+    matrix = transform.apply(expression.matrix)
     problem = NormalProblem(matrix if chosen.all() else matrix[:, chosen], origin=origin)
     del matrix
     if sigma := as_one_sigma(options.uncertainty):
@@ -77,7 +83,17 @@ def _cell_sums(genes: np.ndarray, _job: object, block: Matrix) -> tuple[list[np.
 
 
 def _origin(expression: Expression, chosen: npt.NDArray[np.bool_], transform: Transform) -> str:
-    return f"{zlib.crc32(np.ascontiguousarray(expression.matrix.data).data)} {fingerprint(chosen)} {transform!r}"
+    checksum = 0
+    for block in expression.rows.with_progress("checking"):
+        checksum = zlib.crc32(np.ascontiguousarray(block.data).data, checksum)
+    return f"{checksum} {fingerprint(chosen)} {transform!r}"
+
+
+def _stays_unread(shards: Shards, options: ModelOptions, execution: Execution) -> bool:
+    """Whether the published model will run sharded, on workers that read their own rows."""
+    is_plain = isinstance(options, FitOptions) and not options.has_subsets and options.uncertainty is None
+    can_shard = is_plain and options.sampler != "queue" and shard_count(shards.rows.shape[0]) > 1
+    return bool(can_shard and execution.workers and execution.workers.client and shards.is_spread)
 
 
 def _model(expression: Expression, options: ModelOptions, fixed: FixedFactor | None, execution: Execution) -> str:

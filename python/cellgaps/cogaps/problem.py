@@ -13,13 +13,12 @@ from cellgaps import _native
 from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.cogaps.settings import Settings
 from cellgaps.data.names import Names, are_real, positions
-from cellgaps.data.sparse import Matrix
+from cellgaps.data.sparse import Matrix, cell_totals
 from cellgaps.errors import InputError
 from cellgaps.io.side.numbers import number_table
-from cellgaps.running.checkpoint import fingerprint
+from cellgaps.running.checkpoint import InPieces, fingerprint
 
 Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
-NativeChain: TypeAlias = "_native.Chain | _native.CountChain"
 
 MAX_VALUE = 1e12
 """Up to this, squares stay far inside single precision."""
@@ -65,12 +64,18 @@ class Problem(ABC):
         """Whether each stored entry of the matrix enters the likelihood."""
         return np.ones(self.matrix.nnz, np.bool_)
 
+    def total(self) -> float:
+        return float(cell_totals(self.matrix).sum())
+
     def fingerprints(self) -> dict[str, str]:
-        matrix, fixed = self.matrix, {"fixed_genes": self.fixed_genes, "fixed_cells": self.fixed_cells}
-        layout = np.array(matrix.shape), matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-        return {"data": fingerprint(*layout) + self.origin} | {
+        fixed = {"fixed_genes": self.fixed_genes, "fixed_cells": self.fixed_cells}
+        return {"data": fingerprint(np.array(self.matrix.shape), *self._layout()) + self.origin} | {
             name: fingerprint(factor) for name, factor in fixed.items() if factor is not None
         }
+
+    def _layout(self) -> tuple[np.ndarray, np.ndarray | InPieces]:
+        """Where the values are stored: each cell's offset, and the genes."""
+        return self.matrix.indptr.astype(np.int64), self.matrix.indices.astype(np.int32, copy=False)
 
     def part(self, take: Callable[[np.ndarray], Matrix]) -> Self:
         """The problem of a subset. `take` lays out a value for each stored entry, and returns the subset's."""
@@ -84,8 +89,8 @@ class Problem(ABC):
     def bytes_to_run(self, settings: Settings) -> int: ...
 
     @abstractmethod
-    def start(self, settings: Settings, seed: int, job: _native.Job) -> NativeChain:
-        """A new chain in the Rust core. Every model's has the same methods."""
+    def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.AnyChain:
+        """A new chain in the Rust core."""
 
     @abstractmethod
     def finish(self, chain: Any, job: _native.Job) -> Arrays:

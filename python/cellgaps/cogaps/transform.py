@@ -12,6 +12,7 @@ from cellgaps.data.scale import Scale
 from cellgaps.data.sparse import Matrix, cell_totals, scaled_to, with_values
 from cellgaps.errors import InputError
 from cellgaps.options import one_of
+from cellgaps.running.shards import Arrays, Shards
 
 _SMALLEST_TOTAL = 200  # below this, as for shares or percentages, log1p would change next to nothing
 _USUAL_TOTAL = 1e4
@@ -54,8 +55,9 @@ class Transform:
 
 
 def choose_transform(
-    asked: "TransformName | Transform", expression: Expression, *, has_uncertainty: bool = False
+    asked: "TransformName | Transform", expression: Expression, shards: Shards, *, has_uncertainty: bool = False
 ) -> Transform:
+    """`shards` have the rows of the `expression`."""
     if isinstance(asked, Transform):
         return asked
     kind, scale = one_of("transform", asked, get_args(TransformName)), None
@@ -70,5 +72,9 @@ def choose_transform(
         raise InputError(f"transform={kind!r} takes a logarithm, but scale says that the values are {scale}")
     if kind != "counts":
         return Transform("none" if kind == "auto" else kind, None, scale)
-    totals = cell_totals(expression.matrix)
+    [totals], _ = shards.reduce(_totals, "adding up")
     return Transform(kind, float(np.median(totals[totals > 0])), scale)
+
+
+def _totals(_job: object, block: Matrix) -> tuple[Arrays, Arrays]:
+    return [cell_totals(block)], ()

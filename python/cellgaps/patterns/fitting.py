@@ -68,7 +68,7 @@ def fit_patterns(
         source=expression.source,
         marker_evidence=evidence,
         cell_totals=cell_totals,
-        given=InputSummary(len(chosen), problem.matrix.shape, float(problem.matrix.data.sum(dtype=np.float64))),
+        given=InputSummary(len(chosen), problem.matrix.shape, problem.total()),
     )
 
 
@@ -81,7 +81,7 @@ def _sample(
     if split:  # With a fixed factor, the subsets only divide the work.
         fits = [fit_in_parts(chain, split.side, split.n_subsets, runner)[0] for chain in chains]
     else:
-        [fits] = runner.run(chains, "factorize", n_chains * settings.n_units, n_chains, list)
+        fits = runner.run_seeds(chains, "factorize")
     kept = fits.index(best_of(fits))
     whole = problem.completed(fits[kept])
     totals = total_weights(whole, is_cell)  # These are of all the cells, since an atlas's sample favours unusual ones.

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,11 +24,19 @@ FORMAT_VERSION = 2
 INTERVAL_SECONDS = 60.0
 
 
-def fingerprint(*arrays: npt.NDArray[Any]) -> str:
+class InPieces(NamedTuple):
+    """An array that is never whole in memory. It has the fingerprint of the whole."""
+
+    shape: tuple[int, ...]
+    pieces: Iterable[npt.NDArray[Any]]
+
+
+def fingerprint(*arrays: npt.NDArray[Any] | InPieces) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(repr(array.shape).encode())
-        digest.update(np.ascontiguousarray(array).data)
+        for piece in array.pieces if isinstance(array, InPieces) else [array]:
+            digest.update(np.ascontiguousarray(piece).data)
     return digest.hexdigest()
 
 

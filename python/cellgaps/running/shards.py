@@ -90,7 +90,7 @@ class Shards:
             return partial(_over_blocks, function, combine, parts, advance)
 
         with progress_bar(label, self.rows.shape[0], "cell") as advance:
-            if not (workers := self._workers) or not self._is_spread:
+            if not (workers := self._workers) or not self.is_spread:
                 blocks, job = iter(self.rows), _native.Job(self._threads, lambda _done: None)
                 for cells in self.spans:
                     shard = (next(blocks) for _ in self.rows.spans(cells))
@@ -105,26 +105,34 @@ class Shards:
             workers.call((Call(work(cells), self._shard(workers, cells)) for cells in self.spans), receive_next)
 
     @cached_property
-    def _is_spread(self) -> bool:
+    def is_spread(self) -> bool:
         """Workers take a file only if they can read it themselves, and other rows only if they can keep them."""
         if self._workers and isinstance(source := self.rows.source, OnDisk):
             return self._workers.ask(source.is_reachable)
         return bool(self._workers and self._workers.client)
 
     def _shard(self, workers: Workers, cells: range) -> object:
-        """The blocks of a shard, as the data of a call. Dask makes a task's result again if its worker dies."""
+        """The blocks of a shard, as the data of a call."""
         if not workers.client:
             return _Unread(self.rows, cells)
         if cells not in self._kept:
-            source = self.rows.source
-            cut = partial(_cut, cells, self.rows.block_cells, self.rows.steps)
-            if isinstance(source, OnDisk):
-                self._kept[cells] = workers.keep(partial(_load, self._max_memory), _Unread(self.rows, cells))
-            elif isinstance(source, InDask):
-                self._kept[cells] = workers.keep(cut, workers.client.compute(source.lazily(cells)))
-            else:
-                self._kept[cells] = workers.keep(cut, source.read(cells))
+            self._kept[cells] = self.on_worker(cells)
         return self._kept[cells]
+
+    def on_worker(self, cells: range) -> object:
+        """Leaves the blocks of any run of cells on a Dask worker. Dask makes them again if that worker dies."""
+        workers = self._workers
+        assert workers
+        source, cut = self.rows.source, partial(_cut, cells, self.rows.block_cells, self.rows.steps)
+        if isinstance(source, OnDisk):
+            return workers.keep(partial(_load, self._max_memory), _Unread(self.rows, cells))
+        if isinstance(source, InDask):
+            return workers.keep(cut, workers.client.compute(source.lazily(cells)))
+        return workers.keep(cut, source.read(cells))
+
+    def release(self) -> None:
+        """Lets the workers forget the rows that they keep between passes."""
+        self._kept.clear()
 
 
 def in_pieces(function: BlockFunction, n_cells: int) -> BlockFunction:

@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -87,6 +87,14 @@ class Workers:
         """Leaves a result on a Dask worker, as the `data` of later calls. It is made again if that worker dies."""
         with _large_messages_allowed():
             return self.client.submit(function, *arguments, pure=False)
+
+    def keep_each(self, function: Callable[..., object], arguments: Sequence[tuple[object, ...]]) -> list[Any]:
+        """`keep`, for tasks that run side by side. Each is given its arguments, and then its job."""
+        threads = self._threads or self._capacity().threads_for_each(len(arguments))
+        return [self.keep(partial(_work_on_kept, function, threads, _native.__version__), *each) for each in arguments]
+
+    def has_idle_slots(self, n_tasks: int) -> bool:
+        return n_tasks < self._capacity().slots
 
     def ask(self, question: Callable[[], Result]) -> Result:
         """Returns the answer of any one worker."""
@@ -179,6 +187,10 @@ def _work(
             raise futures.CancelledError
 
     return function(_aligned(data), _native.Job(threads, stop_if_cancelled))
+
+
+def _work_on_kept(function: Callable[..., Result], threads: int, version: str, *arguments: object) -> Result:
+    return _work(lambda _data, job: function(*arguments, job), threads, _dask_has_cancelled, version, None)
 
 
 def _aligned(data: object) -> Any:

@@ -49,7 +49,7 @@ fn rounds(criterion: &mut Criterion) {
     for (sampler, sweeps) in [(Sampler::Blocks, 1), (Sampler::Blocks, 100), (Sampler::Queue, 1)] {
         let options = Options { sampler, sweeps_per_turn: Some(sweeps), ..Options::new(10, 300) };
         let mut chain = Chain::new(Data { matrix: matrix.view().unwrap(), weights: None }, options, &monitor).unwrap();
-        while chain.sweeps_done() < 300 {
+        while chain.units_done() < 300 {
             chain.advance(Duration::ZERO, &monitor).unwrap();
         }
         let equilibrated = chain.store();

@@ -1,8 +1,6 @@
 //! The count model for Python.
 
-use std::time::Duration;
-
-use cellgaps_core::counts::{self, Batches, Options};
+use cellgaps_core::counts::{self, Batches, Found, Options};
 use cellgaps_core::numeric::panel::Panel;
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods,
@@ -10,8 +8,9 @@ use numpy::{
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::chain::{AnyChain, Model};
 use crate::convert::{CsrArrays, to_matrix, to_python_error};
-use crate::job::{Job, catch_panic};
+use crate::job::Job;
 
 type Matrix<'py> = Bound<'py, PyArray2<f32>>;
 
@@ -48,11 +47,8 @@ struct Settings {
     n_refits: usize,
 }
 
-#[pyclass]
-struct CountChain {
-    chain: counts::Chain,
-    n_patterns: usize,
-}
+#[pyclass(extends = AnyChain)]
+struct CountChain;
 
 #[pymethods]
 impl CountChain {
@@ -68,50 +64,25 @@ impl CountChain {
         fixed_genes: Option<PyReadonlyArray2<'_, f32>>,
         settings: Settings,
         seed: u64,
-    ) -> PyResult<Self> {
+    ) -> PyResult<PyClassInitializer<Self>> {
         let Settings { n_patterns, n_iterations: max_steps, n_refits } = settings;
         let fixed_genes = fixed_genes.map(|fixed| to_panel(&fixed).to_dense());
         let options = Options { n_patterns, max_steps, n_refits, fixed_genes, seed };
         let (matrix, influence) = (matrix.view()?, influence.as_slice()?);
         let batches = batches.checked(matrix.n_rows())?;
         let chain = job.get().run(job.py(), |_| counts::Chain::new(matrix, influence, batches, options))?;
-        Ok(Self { chain, n_patterns })
+        Ok(PyClassInitializer::from(AnyChain { model: Model::Counts(chain.into()), n_patterns }).add_subclass(Self))
     }
+}
 
-    #[getter]
-    fn units_done(&self) -> u64 {
-        self.chain.units_done()
-    }
-
-    #[getter]
-    fn is_finished(&self) -> bool {
-        self.chain.is_finished()
-    }
-
-    fn advance(&mut self, py: Python<'_>, job: &Job, seconds: f64) -> PyResult<()> {
-        let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-        job.run(py, |monitor| self.chain.advance(time, monitor))
-    }
-
-    fn store<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<u8>> {
-        py.detach(|| self.chain.store()).into_pyarray(py)
-    }
-
-    fn restore(&mut self, stored: PyReadonlyArray1<'_, u8>) -> PyResult<()> {
-        let stored = stored.as_slice()?;
-        catch_panic(|| self.chain.restore(stored))
-    }
-
-    fn fit<'py>(&self, py: Python<'py>, job: &Job) -> PyResult<Bound<'py, PyDict>> {
-        let (found, k) = (job.run(py, |_| self.chain.found())?, self.n_patterns);
-        let fields = PyDict::new(py);
-        fields.set_item("cells", to_matrix(py, found.cells, k)?)?;
-        fields.set_item("maps", found.maps.concat().into_pyarray(py).reshape([found.maps.len(), k, k])?)?;
-        fields.set_item("margins", found.margins)?;
-        fields.set_item("trace", found.trace)?;
-        fields.set_item("settled", found.is_settled)?;
-        Ok(fields)
-    }
+pub fn fields(py: Python<'_>, found: Found, k: usize) -> PyResult<Bound<'_, PyDict>> {
+    let fields = PyDict::new(py);
+    fields.set_item("cells", to_matrix(py, found.cells, k)?)?;
+    fields.set_item("maps", found.maps.concat().into_pyarray(py).reshape([found.maps.len(), k, k])?)?;
+    fields.set_item("margins", found.margins)?;
+    fields.set_item("trace", found.trace)?;
+    fields.set_item("settled", found.is_settled)?;
+    Ok(fields)
 }
 
 /// Returns the means, the SDs, the batch effects and the dispersions.

@@ -1,5 +1,6 @@
 //! Python bindings: they convert arguments, release the GIL and watch for Ctrl-C, and no more.
 
+mod chain;
 mod cogaps;
 mod convert;
 mod counts;
@@ -7,12 +8,16 @@ mod job;
 mod neighbors;
 mod row_file;
 mod sclrtc;
+mod shards;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<chain::AnyChain>()?;
     module.add_class::<cogaps::Chain>()?;
+    module.add_class::<shards::Lead>()?;
+    module.add_class::<shards::Shard>()?;
     module.add_class::<job::Job>()?;
     module.add_function(wrap_pyfunction!(job::available_threads, module)?)?;
     counts::register(module)?;

@@ -1,8 +1,9 @@
 """The published model: each value is normal around the factors' product, with an SD, σ, that is known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import isqrt
 from numbers import Real
 from typing import Any, Self, cast
 
@@ -16,6 +17,7 @@ from cellgaps.cogaps.posterior import Floats, Posterior, Snapshot
 from cellgaps.cogaps.problem import MAX_VALUE, Arrays, HeldOut, Problem
 from cellgaps.cogaps.settings import NormalSettings, Settings
 from cellgaps.data.expression import Expression
+from cellgaps.data.rows import InMemory
 from cellgaps.data.sparse import Matrix, to_native, with_values
 from cellgaps.errors import InputError
 from cellgaps.io.side.numbers import aligned_matrix
@@ -25,7 +27,16 @@ from cellgaps.running.checkpoint import fingerprint
 MIN_SIGMA = 1e-8
 """Down to this, 1/σ² stays far inside single precision."""
 _SIGMA_OF_ZERO = 0.1
+_CELLS_PER_SQUARED_SHARD = 2048
 _SNAPSHOT_FIELDS = ("snapshot_iterations", "snapshot_genes", "snapshot_cells")
+
+
+def shard_count(n_cells: int) -> int:
+    """How many runs of cells `blocks` sums apart, here or on workers. The shape alone decides, as bits depend on it.
+
+    More shards can use more workers, but each sends the caller its sums, so they grow only as the root of the cells.
+    """
+    return 1 << max(isqrt(n_cells // _CELLS_PER_SQUARED_SHARD).bit_length() - 1, 0)
 
 
 def sigma_of(values: Any, stated: Any = 0) -> np.ndarray:
@@ -46,13 +57,16 @@ class NormalProblem(Problem):
     """σ of the entries that are not stored, if one number was stated for all."""
 
     def __post_init__(self) -> None:
-        largest = self.matrix.data.max(initial=0, where=True if self.weights is None else self.weights > 0)
+        largest = self._largest_value()
         if largest == 0:
             raise InputError("nothing is left to fit: every chosen gene is zero, or has infinite uncertainty")
         if largest > MAX_VALUE:
             raise InputError(
                 f"the largest value, {largest:g}, is past the limit of {MAX_VALUE:g}: use transform='log1p'"
             )
+
+    def _largest_value(self) -> float:
+        return float(self.matrix.data.max(initial=0, where=True if self.weights is None else self.weights > 0))
 
     def with_one_sigma(self, sigma: float) -> Self:
         return replace(self, weights=np.full(self.matrix.nnz, sigma**-2, np.float32), base_sigma=sigma)
@@ -95,18 +109,33 @@ class NormalProblem(Problem):
         for_queue = 6 * (isinstance(settings, NormalSettings) and settings.sampler == "queue")
         return self.matrix.nnz * ((16 if self.weights is None else 24) + for_queue) + for_weights
 
-    def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
-        matrix, weights, stretch = self.matrix, self.weights, self._stretch
-        if self.base_sigma and weights is not None:
-            matrix = with_values(matrix, matrix.data * stretch**2)
-            weights = np.where(weights > 0, np.float32(_SIGMA_OF_ZERO**-2), np.float32(0))
-        fixed = [
-            None if factor is None else factor.ravel() * stretch for factor in (self.fixed_genes, self.fixed_cells)
-        ]
-        return _native.Chain(job, to_native(matrix), weights, fixed, settings, seed)
+    @property
+    def n_shards(self) -> int:
+        return shard_count(self.matrix.shape[0])
 
-    def finish(self, chain: _native.Chain, job: _native.Job) -> Arrays:
-        fields: dict[str, Any] = chain.fit(job) | {"sweeps_per_turn": chain.sweeps_per_turn}
+    def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.Chain:
+        matrix, weights = self._data_for_core()
+        return _native.Chain(job, to_native(matrix), weights, self.fixed_for_core(), settings, seed, self.n_shards)
+
+    def for_workers(self, spans: Sequence[range]) -> Iterator[tuple[object, Floats | None]]:
+        """For each run of cells, its blocks of rows as the argument of a task, and their weights."""
+        matrix, weights = self._data_for_core()
+        for cells in spans:
+            entries = slice(matrix.indptr[cells.start], matrix.indptr[cells.stop])
+            yield [InMemory(matrix).read(cells)], None if weights is None else weights[entries]
+
+    def fixed_for_core(self) -> list[Floats | None]:
+        fixed = self.fixed_genes, self.fixed_cells
+        return [None if factor is None else factor.ravel() * self._stretch for factor in fixed]
+
+    def _data_for_core(self) -> tuple[Matrix, Floats | None]:
+        if not self.base_sigma or self.weights is None:
+            return self.matrix, self.weights
+        weights = np.where(self.weights > 0, np.float32(_SIGMA_OF_ZERO**-2), np.float32(0))
+        return with_values(self.matrix, self.matrix.data * self._stretch**2), weights
+
+    def finish(self, chain: Any, job: _native.Job) -> Arrays:
+        fields: dict[str, Any] = chain.fit(job)
         for name in self._fixed_fields():  # The many parts of one problem would each return a copy.
             del fields[name]
         # A free fit's cell weights are scaled to a largest of 1, so its gene weights hold all of the stretch.

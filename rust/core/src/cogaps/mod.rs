@@ -15,7 +15,7 @@ mod samplers;
 #[cfg(test)]
 mod testing;
 
-pub use chain::{Chain, Fit, TracePoint};
+pub use chain::{Chain, Fit, Lead, Shard, TracePoint};
 pub use normal::observations::Data;
 pub use options::{Options, Sampler, SideOptions};
 pub use posterior::{Estimate, Snapshot};

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sampler {
     /// Independent blocks of rows, each with its own atoms, that see the data through K x K matrices.
     Blocks,
@@ -12,7 +14,7 @@ pub enum Sampler {
     Queue,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SideOptions {
     /// The prior's expected number of atoms for each element.
     pub alpha: f64,
@@ -41,6 +43,8 @@ pub struct Options {
     pub sweeps_per_turn: Option<u64>,
     /// How many snapshots to take while equilibrating, and while sampling.
     pub n_snapshots: [u64; 2],
+    /// The most runs of cells that `blocks` sums apart. It changes the rounding, and so the chain's path.
+    pub n_shards: usize,
 }
 
 impl Options {
@@ -54,12 +58,14 @@ impl Options {
             cells: SideOptions::default(),
             sweeps_per_turn: None,
             n_snapshots: [0, 0],
+            n_shards: 1,
         }
     }
 
     pub(super) fn check(&self, n_genes: usize, n_cells: usize) -> Result<()> {
-        let counts = [self.n_patterns as u64, self.n_iterations, self.sweeps_per_turn.unwrap_or(1)];
-        Error::unless(!counts.contains(&0), "the numbers of patterns, iterations and sweeps must be positive")?;
+        let counts =
+            [self.n_patterns as u64, self.n_iterations, self.sweeps_per_turn.unwrap_or(1), self.n_shards as u64];
+        Error::unless(!counts.contains(&0), "the numbers of patterns, iterations, sweeps and shards must be positive")?;
         Error::unless(self.genes.fixed.is_none() || self.cells.fixed.is_none(), "only one factor can be fixed")?;
         for (side, n_rows) in [(&self.genes, n_genes), (&self.cells, n_cells)] {
             let n_elements = n_rows.saturating_mul(self.n_patterns);
@@ -73,7 +79,7 @@ impl Options {
 }
 
 /// The chain runs in *rounds*: a turn of the genes, then a turn of the cells. Each phase has the same rounds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Schedule {
     n_iterations: u64,
     pub sweeps_per_turn: u64,

@@ -40,7 +40,7 @@ impl Example {
             uncertain.then(|| matrix.values.iter().map(|_| 50.0 * stream.below(4) as f32).collect::<Vec<_>>());
         let monitor = Monitor::default();
         let data = Data { matrix: matrix.view().unwrap(), weights: weights.as_deref() };
-        let observations = Observations::by_cell(data, &monitor).unwrap();
+        let observations = Observations::by_cell(data, 0..n_cells, &monitor).unwrap();
         Self { observations, held: random_panel(n_genes, k, &mut stream), matrix, weights, monitor }
     }
 
@@ -64,10 +64,13 @@ impl Example {
         self.observations.n_rows()
     }
 
+    pub fn conditional(&self) -> Conditional<'_> {
+        Conditional::new(&self.observations, &self.held)
+    }
+
     pub fn turn(&self, alpha: f64, seed: u64) -> Turn<'_> {
-        let (k, mean) = (self.held.width(), self.data().mean_and_weighted_squares().unwrap().0);
+        let (k, mean) = (self.held.width(), self.data().totals(0..self.n_rows()).mean());
         Turn {
-            conditional: Conditional::new(&self.observations, &self.held),
             prior: Prior::new(&SideOptions { alpha, ..Default::default() }, k, mean),
             schedule: Schedule::new(&Options::new(k, 1), 1, 1),
             round: 0,

@@ -1,13 +1,22 @@
 use super::*;
+use crate::cogaps::normal::chi_square::chi_square;
+use crate::cogaps::options::{Sampler, Schedule, SideOptions};
 use crate::cogaps::testing::Example;
+use crate::numeric::panel::Panel;
+use crate::numeric::sparse::CsrBuffer;
 use crate::numeric::testing::assert_near;
 use crate::runtime::with_threads;
 
 /// The second has a held factor in pieces, so that the thread count decides which blocks are summed together.
 fn cases() -> [(Example, Options); 3] {
-    let options = |sampler, k, n_iterations| Options { sampler, n_snapshots: [1, 2], ..Options::new(k, n_iterations) };
+    let options = |sampler, k, n_iterations| Options {
+        sampler,
+        n_snapshots: [1, 2],
+        n_shards: 3,
+        ..Options::new(k, n_iterations)
+    };
     [
-        (Example::new([150, 200, 4], 2.0, true), options(Sampler::Blocks, 4, 200)),
+        (Example::new([170, 200, 4], 2.0, true), options(Sampler::Blocks, 4, 200)),
         (Example::new([130, 2500, 50], 2.0, false), options(Sampler::Blocks, 50, 4)),
         (Example::new([40, 60, 3], 2.0, false), options(Sampler::Queue, 3, 60)),
     ]
@@ -57,7 +66,8 @@ fn a_chain_cancelled_at_any_moment_resumes_to_the_same_bits() {
 fn a_chain_of_format_version_1_keeps_its_way_of_drawing() {
     let [(example, options), ..] = cases();
     let mut chain = start(&example, &options);
-    chain.restore(&postcard::to_stdvec(&chain.state).unwrap()).unwrap();
+    let stored = chain.store();
+    chain.restore(&stored[..stored.len() - 2]).unwrap();
     let mut again = start(&example, &options);
     again.restore(&chain.store()).unwrap();
     let fit = finish(chain);
@@ -77,8 +87,10 @@ fn the_trace_holds_the_chi_square_of_the_current_factors() {
     for (example, options) in cases() {
         let mut chain = start(&example, &options);
         chain.advance(Duration::MAX, &example.monitor).unwrap();
-        let exact = chain.chi_square(&chain.factors, &example.monitor).unwrap();
-        let last = chain.state.trace.last().unwrap();
+        let cells: Vec<_> = chain.shards.iter().flat_map(|shard| shard.cells.factor.to_dense()).collect();
+        let (cells, genes) = (Panel::from_dense(&cells, options.n_patterns), &chain.lead.genes.factor);
+        let exact = chi_square(&example.observations, &cells, genes, &example.monitor).unwrap();
+        let last = *finish(chain).trace.last().unwrap();
         assert_near(last.chi_square, exact, 1e-5 * exact);
         assert_eq!(last.iteration, 2 * options.n_iterations);
     }
@@ -98,15 +110,84 @@ fn every_sweep_is_in_one_round() {
 fn a_stored_chain_keeps_the_length_of_its_turns() {
     let (example, options) = (Example::new([400, 400, 2], 2.0, false), Options::new(2, 1000));
     let mut chain = start(&example, &options);
-    assert_eq!(chain.sweeps_per_turn(), 7);
-    chain.restore(&postcard::to_stdvec(&(&chain.state, true)).unwrap()).unwrap();
+    assert_eq!(chain.lead.plan.schedule.sweeps_per_turn, 7);
+    let stored = chain.store();
+    chain.restore(&stored[..stored.len() - 1]).unwrap();
     let mut again = start(&example, &options);
     again.restore(&chain.store()).unwrap();
-    assert_eq!([chain.sweeps_per_turn(), again.sweeps_per_turn()], [5, 5]);
+    assert_eq!([chain, again].map(|chain| chain.lead.plan.schedule.sweeps_per_turn), [5, 5]);
 }
 
 #[test]
 fn turns_leave_room_for_the_snapshots() {
     let options = Options { n_snapshots: [0, 300], ..Options::new(10, 1000) };
     assert_eq!(Schedule::new(&options, 3000, 3000).sweeps_per_turn, 3);
+}
+
+/// Runs at most `n_steps` by messages. Returns the stored chain, and the fit if it has finished.
+fn run_apart(example: &Example, options: &Options, stored: Option<&[u8]>, n_steps: usize) -> (Vec<u8>, Result<Fit>) {
+    let (Data { matrix, weights }, monitor) = (example.data(), &example.monitor);
+    let mut lead = Lead::new(matrix.n_rows(), matrix.n_columns(), options).unwrap();
+    let load = |(start, cells): (Vec<u8>, std::ops::Range<usize>)| {
+        let weights = weights.map(|all| &all[matrix.span(cells.start).start..matrix.span(cells.end - 1).end]);
+        let mut own = CsrBuffer::new(matrix.n_columns());
+        cells.for_each(|cell| own.push_row(matrix.row(cell).0.iter().copied().zip(matrix.row(cell).1.to_vec())));
+        let shard = Shard::from_start(Data { matrix: own.view().unwrap(), weights }, &start, monitor).unwrap();
+        Shard::from_message(&shard.to_message()).unwrap()
+    };
+    let mut shards: Vec<_> = lead.starts(stored).unwrap().into_iter().zip(lead.spans.clone()).map(load).collect();
+    assert_eq!(shards.len(), 3);
+    lead.receive_totals(&shards.iter().map(Shard::totals_message).collect::<Vec<_>>()).unwrap();
+    for _ in 0..n_steps {
+        if lead.is_finished() {
+            break;
+        }
+        let order = lead.order();
+        for shard in &mut shards {
+            *shard = shard.obeying(&order, monitor).unwrap();
+            lead.receive_report(&shard.report(&order, monitor).unwrap()).unwrap();
+        }
+        lead.step(monitor).unwrap();
+    }
+    let progress: Vec<_> = shards.iter().map(|shard| shard.progress_message(&lead.order()).unwrap()).collect();
+    let fits: Vec<_> = shards.iter().map(|shard| shard.fit_message(&lead.order(), monitor).unwrap()).collect();
+    (lead.store_with(&progress).unwrap(), lead.fit_with(&fits))
+}
+
+#[test]
+fn shards_that_live_apart_give_the_same_bits_and_checkpoints() {
+    let [(example, free), (wide, wide_options), _] = cases();
+    let fixed = |n_rows: usize| SideOptions {
+        fixed: Some((0..4 * n_rows).map(|i| (i % 7) as f32).collect()),
+        ..Default::default()
+    };
+    let with_fixed = [Options { genes: fixed(200), ..free.clone() }, Options { cells: fixed(170), ..free.clone() }];
+    for (example, options) in
+        [(&example, &free), (&example, &with_fixed[0]), (&example, &with_fixed[1]), (&wide, &wide_options)]
+    {
+        let expected = finish(start(example, options));
+        assert!(run_apart(example, options, None, usize::MAX).1.unwrap() == expected);
+
+        // The chain moves apart and together again while it takes samples.
+        let mut chain = start(example, options);
+        while chain.units_done() <= options.n_iterations {
+            chain.advance(Duration::ZERO, &example.monitor).unwrap();
+        }
+        let (stored, unfinished) = run_apart(example, options, Some(&chain.store()), 2);
+        chain.restore(&stored).unwrap();
+        assert!(unfinished.is_err() && finish(chain) == expected);
+    }
+}
+
+#[test]
+fn sharding_changes_only_the_rounding() {
+    let [(example, options), ..] = cases();
+    let after_two_rounds = |n_shards| {
+        let mut chain = start(&example, &Options { n_shards, n_iterations: 2, n_snapshots: [0, 0], ..options.clone() });
+        (0..2).for_each(|_| chain.advance(Duration::ZERO, &example.monitor).unwrap());
+        chain.lead.genes.factor.to_dense()
+    };
+    let (whole, sharded) = (after_two_rounds(1), after_two_rounds(3));
+    assert!(whole.iter().any(|&weight| weight > 0.0));
+    whole.iter().zip(sharded).for_each(|(&x, y)| assert_near(y, x.into(), 1e-3 * f64::from(1.0 + x)));
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::numeric::gram::WeightedRows;
 use crate::numeric::simd::prefetch;
 use crate::numeric::sparse::Csr;
@@ -34,34 +36,70 @@ impl Data<'_> {
         self.weights.map_or_else(|| default_weight(self.matrix.values()[index]), |weights| weights[index])
     }
 
-    /// The mean of the non-zero values that are not ignored, and Σ w D².
-    pub(crate) fn mean_and_weighted_squares(&self) -> Result<(f64, f64)> {
+    pub(crate) fn check(&self) -> Result<()> {
         let n_entries = self.matrix.values().len();
-        Error::unless(self.weights.is_none_or(|weights| weights.len() == n_entries), "each entry needs one weight")?;
+        Error::unless(self.weights.is_none_or(|weights| weights.len() == n_entries), "each entry needs one weight")
+    }
+
+    pub(crate) fn totals(&self, cells: Range<usize>) -> Totals {
         let (mut count, mut sum, mut squares) = (0u64, 0.0, 0.0);
-        for (index, &value) in self.matrix.values().iter().enumerate() {
-            let (value, weight) = (f64::from(value), f64::from(self.weight(index)));
+        for index in self.entries_of(&cells) {
+            let (value, weight) = (f64::from(self.matrix.values()[index]), f64::from(self.weight(index)));
             if value != 0.0 && weight != 0.0 {
                 (count, sum, squares) = (count + 1, sum + value, squares + weight * value * value);
             }
         }
-        Error::unless(sum > 0.0 && squares.is_finite(), "the data need finite values, some of them positive")?;
-        Ok((sum / count as f64, squares))
+        Totals { count, sum, weighted_squares: squares }
     }
 
-    /// Visits (cell, gene, index of the entry).
-    fn for_each(&self, monitor: &Monitor, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
-        for cell in 0..self.matrix.n_rows() {
+    fn entries_of(&self, cells: &Range<usize>) -> Range<usize> {
+        self.matrix.span(cells.start).start..self.matrix.span(cells.end - 1).end
+    }
+
+    /// Visits (cell, gene, index of the entry), and counts the cells from the first of `cells`.
+    fn for_each(
+        &self,
+        cells: &Range<usize>,
+        monitor: &Monitor,
+        mut visit: impl FnMut(usize, usize, usize),
+    ) -> Result<()> {
+        for cell in cells.clone() {
             monitor.check()?;
             for (&gene, index) in self.matrix.row(cell).0.iter().zip(self.matrix.span(cell)) {
-                visit(cell, gene as usize, index);
+                visit(cell - cells.start, gene as usize, index);
             }
         }
         Ok(())
     }
 }
 
+/// Sums over the non-zero values that are not ignored.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Totals {
+    count: u64,
+    sum: f64,
+    /// Σ w D².
+    pub weighted_squares: f64,
+}
+
+impl Totals {
+    pub fn of_all(parts: impl Iterator<Item = Self>) -> Result<Self> {
+        let all = parts.fold(Self::default(), |all, part| Self {
+            count: all.count + part.count,
+            sum: all.sum + part.sum,
+            weighted_squares: all.weighted_squares + part.weighted_squares,
+        });
+        let is_usable = all.sum > 0.0 && all.weighted_squares.is_finite();
+        Error::unless(is_usable, "the data need finite values, some of them positive").map(|()| all)
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum / self.count as f64
+    }
+}
+
 /// Within each row, the *reweighted* entries come first: those whose weight is not [`BASE_WEIGHT`].
+#[derive(Serialize, Deserialize)]
 pub struct Observations {
     /// Two for each row: where it starts, and where its reweighted entries end.
     offsets: Vec<usize>,
@@ -72,28 +110,33 @@ pub struct Observations {
 }
 
 impl Observations {
-    pub fn by_gene(data: Data, monitor: &Monitor) -> Result<Self> {
-        Self::arrange(data, |cell, gene| (gene, cell), monitor)
+    pub fn by_gene(data: Data, cells: Range<usize>, monitor: &Monitor) -> Result<Self> {
+        Self::arrange(data, cells, |cell, gene| (gene, cell), monitor)
     }
 
-    pub fn by_cell(data: Data, monitor: &Monitor) -> Result<Self> {
-        Self::arrange(data, |cell, gene| (cell, gene), monitor)
+    pub fn by_cell(data: Data, cells: Range<usize>, monitor: &Monitor) -> Result<Self> {
+        Self::arrange(data, cells, |cell, gene| (cell, gene), monitor)
     }
 
     /// A counting sort. `place` turns (cell, gene) into (row, column).
-    fn arrange(data: Data, place: impl Fn(usize, usize) -> (usize, usize), monitor: &Monitor) -> Result<Self> {
-        let (n_rows, n_columns) = place(data.matrix.n_rows(), data.matrix.n_columns());
+    fn arrange(
+        data: Data,
+        cells: Range<usize>,
+        place: impl Fn(usize, usize) -> (usize, usize),
+        monitor: &Monitor,
+    ) -> Result<Self> {
+        let (n_rows, n_columns) = place(cells.len(), data.matrix.n_columns());
         let group = |cell, gene, index| 2 * place(cell, gene).0 + usize::from(data.weight(index) == BASE_WEIGHT);
         let mut offsets = vec![0; 2 * n_rows + 1];
-        data.for_each(monitor, |cell, gene, index| offsets[group(cell, gene, index) + 1] += 1)?;
+        data.for_each(&cells, monitor, |cell, gene, index| offsets[group(cell, gene, index) + 1] += 1)?;
         for group in 0..2 * n_rows {
             offsets[group + 1] += offsets[group];
         }
-        let n_entries = data.matrix.values().len();
+        let n_entries = data.entries_of(&cells).len();
         let (mut columns, mut values) = (vec![0; n_entries], vec![0.0; n_entries]);
         let mut weights = data.weights.map(|_| vec![0.0; n_entries]);
         let mut next = offsets.clone();
-        data.for_each(monitor, |cell, gene, index| {
+        data.for_each(&cells, monitor, |cell, gene, index| {
             let next = &mut next[group(cell, gene, index)];
             (columns[*next], values[*next]) = (place(cell, gene).1 as u32, data.matrix.values()[index]);
             if let Some(weights) = &mut weights {

@@ -2,11 +2,13 @@
 //! and random stream. A task builds the block's G and h = b − G a, after which a proposal costs O(K).
 
 mod cache;
+mod source;
 mod sweep;
 
 use rayon::prelude::*;
 
 use self::cache::{Cache, Cached};
+pub use self::source::{Source, Table};
 use self::sweep::{sweep, undealt_sweep};
 use super::turn::{AtomLine, Turn};
 use crate::Result;
@@ -21,14 +23,22 @@ pub fn rows_per_block(n_patterns: usize) -> usize {
     320usize.div_ceil(n_patterns)
 }
 
-pub fn take_turn(turn: &Turn, blocks: &mut [AtomLine], factor: &mut Panel) -> Result<()> {
+/// The first of the `blocks` has the number `first_block` among all those of its side.
+pub fn take_turn(
+    turn: &Turn,
+    source: &dyn Source,
+    first_block: usize,
+    blocks: &mut [AtomLine],
+    factor: &mut Panel,
+) -> Result<()> {
     // Blocks that are summed together share each piece of a large held factor. This changes no result.
-    let most_together = if turn.conditional.n_pieces() > 1 { 8 } else { 1 };
+    let most_together = if source.favours_many_rows() { 8 } else { 1 };
     let together = (blocks.len() / (8 * rayon::current_num_threads())).clamp(1, most_together);
-    let (block_rows, stride) = (rows_per_block(factor.width()), factor.stride());
+    let (k, stride) = (factor.width(), factor.stride());
+    let block_rows = rows_per_block(k);
     let rows = factor.padded_mut().par_chunks_mut(together * block_rows * stride);
     blocks.par_chunks_mut(together).zip(rows).enumerate().with_max_len(4).try_for_each_init(
-        || Cache::new(&turn.conditional, together * block_rows),
+        || Cache::new(source, together * block_rows, k),
         |cache, (task, (blocks, rows))| {
             vectorized(
                 #[inline(always)]
@@ -38,7 +48,7 @@ pub fn take_turn(turn: &Turn, blocks: &mut [AtomLine], factor: &mut Panel) -> Re
                         blocks.iter_mut().zip(rows.chunks_mut(block_rows * stride)).enumerate()
                     {
                         if block.rounds_done == turn.round {
-                            let stream = turn.key.child((task * together + index) as u64).stream();
+                            let stream = turn.key.child((first_block + task * together + index) as u64).stream();
                             update(turn, block, rows, cache, index * block_rows, stream);
                         }
                     }

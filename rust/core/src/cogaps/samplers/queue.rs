@@ -14,14 +14,14 @@ use super::turn::{AtomLine, Turn};
 use crate::Result;
 use crate::cogaps::atoms::Element;
 use crate::cogaps::moves::{Kind, Outcome, Proposal, proposals_in_sweep};
-use crate::cogaps::normal::likelihood::Tally;
+use crate::cogaps::normal::likelihood::{Conditional, Tally};
 use crate::numeric::panel::Panel;
 use crate::numeric::random::{Key, Stream};
 use crate::numeric::simd::vectorized;
 
-pub fn take_turn(turn: &Turn, line: &mut AtomLine, factor: &mut Panel) -> Result<()> {
+pub fn take_turn(turn: &Turn, conditional: &Conditional, line: &mut AtomLine, factor: &mut Panel) -> Result<()> {
     // Work on a copy, so that a cancelled turn leaves no trace.
-    let mut queue = Queue::new(turn, line.clone(), factor.clone())?;
+    let mut queue = Queue::new(turn, conditional, line.clone(), factor.clone())?;
     for (sweep, temperature) in turn.temperatures().enumerate() {
         queue.sweep(turn.key.child(sweep as u64), temperature)?;
     }
@@ -47,8 +47,8 @@ struct Waiting {
 }
 
 impl<'a> Queue<'a> {
-    fn new(turn: &'a Turn, line: AtomLine, factor: Panel) -> Result<Self> {
-        let sums = RowSums::new(&turn.conditional, turn.monitor)?;
+    fn new(turn: &'a Turn, conditional: &'a Conditional, line: AtomLine, factor: Panel) -> Result<Self> {
+        let sums = RowSums::new(conditional, turn.monitor)?;
         Ok(Self { turn, line, claims: Claims::new(factor.n_rows()), factor, sums, waiting: Vec::new() })
     }
 

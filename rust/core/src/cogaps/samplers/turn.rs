@@ -4,13 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::cogaps::atoms::Atoms;
 use crate::cogaps::moves::Prior;
-use crate::cogaps::normal::likelihood::Conditional;
 use crate::cogaps::options::Schedule;
 use crate::numeric::random::Key;
 use crate::runtime::Monitor;
 
 pub struct Turn<'a> {
-    pub conditional: Conditional<'a>,
     pub prior: Prior,
     pub schedule: Schedule,
     pub round: u64,

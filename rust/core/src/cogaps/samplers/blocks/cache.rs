@@ -1,13 +1,14 @@
 //! G and h = b − G a for the rows of some blocks. With these, a proposal costs O(K).
 
+use super::source::Source;
 use crate::Result;
 use crate::cogaps::atoms::Element;
-use crate::cogaps::normal::likelihood::{Conditional, Likelihood, Parabola, Tally};
+use crate::cogaps::normal::likelihood::{Likelihood, Parabola, Tally};
 use crate::numeric::panel::{Panel, add_multiple, dot};
 use crate::runtime::Monitor;
 
 pub struct Cache<'a> {
-    conditional: &'a Conditional<'a>,
+    source: &'a dyn Source,
     grams: Panel,
     projections: Panel,
     residuals: Panel,
@@ -26,17 +27,16 @@ pub struct Bin {
 }
 
 impl<'a> Cache<'a> {
-    pub fn new(conditional: &'a Conditional, n_rows: usize) -> Self {
-        let k = conditional.n_patterns();
+    pub fn new(source: &'a dyn Source, n_rows: usize, k: usize) -> Self {
         let [grams, projections, residuals] = [n_rows * k, n_rows, n_rows].map(|height| Panel::zeros(height, k));
-        Self { conditional, grams, projections, residuals, bins: Vec::new() }
+        Self { source, grams, projections, residuals, bins: Vec::new() }
     }
 
     /// `rows` are those of the factor from `first_row` on.
     #[inline(always)]
     pub fn refresh(&mut self, first_row: usize, rows: &[f32], monitor: &Monitor) -> Result<()> {
         let span = first_row..first_row + rows.len() / self.grams.stride();
-        self.conditional.write_sums(span, &mut self.grams, &mut self.projections, monitor)
+        self.source.write_sums(span, &mut self.grams, &mut self.projections, monitor)
     }
 
     /// The likelihood of a block, whose `rows` of the factor start at row `first` of the cache.
@@ -54,8 +54,8 @@ impl<'a> Cache<'a> {
         }
         let residuals = &mut self.residuals.padded_mut()[..rows.len()];
         residuals.copy_from_slice(&self.projections.padded()[first * stride..][..rows.len()]);
-        let (conditional, bins) = (self.conditional, &self.bins[..]);
-        let mut cached = Cached { conditional, grams, residuals, bins, k, stride, temperature: 1.0 };
+        let (source, bins) = (self.source, &self.bins[..]);
+        let mut cached = Cached { source, grams, residuals, bins, k, stride, temperature: 1.0 };
         // Pattern by pattern, so that no step waits for the one before.
         for pattern in 0..k {
             for (row, values) in rows.chunks_exact(stride).enumerate() {
@@ -74,7 +74,7 @@ impl<'a> Cache<'a> {
 
 /// The likelihood during a sweep: a flat view of a [`Cache`], which the compiler can keep in registers.
 pub struct Cached<'a> {
-    conditional: &'a Conditional<'a>,
+    source: &'a dyn Source,
     grams: &'a [f32],
     residuals: &'a mut [f32],
     pub bins: &'a [Bin],
@@ -120,7 +120,7 @@ impl Likelihood for Cached<'_> {
 
     #[inline(always)]
     fn is_blind_to(&self, pattern: usize) -> bool {
-        self.conditional.is_blind_to(pattern)
+        self.source.is_blind_to(pattern)
     }
 
     #[inline(always)]

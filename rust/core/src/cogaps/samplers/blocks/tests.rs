@@ -10,13 +10,14 @@ fn cached_terms_equal_recomputation() {
     for example in Example::each_kind() {
         let (turn, n_rows) = (example.turn(0.01, 0), example.n_rows());
         let factor = random_panel(n_rows, example.held.width(), &mut Key::new(0).stream());
-        let mut cache = Cache::new(&turn.conditional, n_rows);
+        let parts = &[example.conditional()][..];
+        let mut cache = Cache::new(&parts, n_rows, example.held.width());
         cache.refresh(0, factor.padded(), turn.monitor).unwrap();
         let mut cached = cache.block(0, factor.padded());
         cached.temperature = 0.5;
         example.assert_likelihood(&factor, &mut cached);
 
-        let squares = example.data().mean_and_weighted_squares().unwrap().1;
+        let squares = example.data().totals(0..n_rows).weighted_squares;
         let chi_square = example.chi_square(&factor);
         assert_near(squares - cache.explained(0, factor.padded()), chi_square, 1e-5 * chi_square);
     }
@@ -28,7 +29,8 @@ fn patterns_seen_only_at_large_values_keep_their_precision() {
     let large = example.observations.reweighted(5).columns.to_vec();
     (0..200).filter(|column| !large.contains(column)).for_each(|column| example.held.row_mut(column as usize)[0] = 0.0);
     let (turn, factor) = (example.turn(0.01, 0), random_panel(12, 2, &mut Key::new(0).stream()));
-    let mut cache = Cache::new(&turn.conditional, 12);
+    let parts = &[example.conditional()][..];
+    let mut cache = Cache::new(&parts, 12, example.held.width());
     cache.refresh(0, factor.padded(), turn.monitor).unwrap();
     example.assert_likelihood(&factor, &mut cache.block(0, factor.padded()));
 }
@@ -38,7 +40,9 @@ fn the_cache_does_not_drift_over_the_longest_turn() {
     for example in Example::each_kind() {
         let (turn, n_rows, k) = (example.turn(0.1, 0), example.n_rows(), example.held.width());
         let (mut atoms, mut factor) = (Atoms::new(n_rows, k), Panel::zeros(n_rows, k));
-        let (mut cache, mut dealer) = (Cache::new(&turn.conditional, n_rows), Dealer::new(turn.key.stream()));
+        let parts = &[example.conditional()][..];
+        let (mut cache, mut dealer) =
+            (Cache::new(&parts, n_rows, example.held.width()), Dealer::new(turn.key.stream()));
         cache.refresh(0, factor.padded(), turn.monitor).unwrap();
         let mut cached = cache.block(0, factor.padded());
         (0..1000).for_each(|_| sweep(&mut atoms, &turn.prior, &mut cached, &mut dealer));
@@ -57,7 +61,8 @@ fn a_short_cut_does_what_the_full_step_would() {
         let mut turn = example.turn(0.3, 0);
         turn.prior.max_mass *= max_mass / 100.0;
         let (mut atoms, mut dealer) = (Atoms::new(12, 3), Dealer::new(turn.key.stream()));
-        let mut caches = [(); 2].map(|()| Cache::new(&turn.conditional, 12));
+        let parts = &[example.conditional()][..];
+        let mut caches = [(); 2].map(|()| Cache::new(&parts, 12, example.held.width()));
         let (mut factor, mut n_short) = (Panel::zeros(12, 3), [0; 3]);
         caches.iter_mut().for_each(|cache| cache.refresh(0, factor.padded(), turn.monitor).unwrap());
         for kind in [MOVE, EXCHANGE, BIRTH_OR_DEATH].repeat(10_000) {

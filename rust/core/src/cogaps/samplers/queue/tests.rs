@@ -10,9 +10,9 @@ const SWEEPS: u64 = 300;
 /// Low enough for atoms to be born, move and die often.
 const TEMPERATURE: f32 = 0.002;
 
-fn empty_queue<'a>(turn: &'a Turn) -> Queue<'a> {
-    let (n_rows, k) = (turn.conditional.observations.n_rows(), turn.conditional.n_patterns());
-    Queue::new(turn, AtomLine::new(n_rows, k), Panel::zeros(n_rows, k)).unwrap()
+fn empty_queue<'a>(turn: &'a Turn, conditional: &'a Conditional) -> Queue<'a> {
+    let (n_rows, k) = (conditional.observations.n_rows(), conditional.n_patterns());
+    Queue::new(turn, conditional, AtomLine::new(n_rows, k), Panel::zeros(n_rows, k)).unwrap()
 }
 
 /// The likelihood of a factor that changes after every proposal.
@@ -42,8 +42,8 @@ impl Tally for Immediate<'_> {
 }
 
 /// The atoms after each sweep.
-fn one_at_a_time(turn: &Turn) -> Vec<Atoms> {
-    let Queue { line: AtomLine { mut atoms, .. }, factor, sums, .. } = empty_queue(turn);
+fn one_at_a_time(turn: &Turn, conditional: &Conditional) -> Vec<Atoms> {
+    let Queue { line: AtomLine { mut atoms, .. }, factor, sums, .. } = empty_queue(turn, conditional);
     let mut data = Immediate { sums, factor };
     let sweep = |key: Key| {
         for index in 0..proposals_in_sweep(&atoms, &mut key.stream()) {
@@ -58,8 +58,8 @@ fn one_at_a_time(turn: &Turn) -> Vec<Atoms> {
 }
 
 /// The mean queue length, if every sweep ends as `expected`. A rule is ignored only once the line has filled.
-fn follow(turn: &Turn, expected: &[Atoms], ignored: Option<Rule>) -> Option<f64> {
-    let mut queue = empty_queue(turn);
+fn follow(turn: &Turn, conditional: &Conditional, expected: &[Atoms], ignored: Option<Rule>) -> Option<f64> {
+    let mut queue = empty_queue(turn, conditional);
     let agrees = (0..).zip(expected).all(|(sweep, expected)| {
         queue.claims.ignored = ignored.filter(|_| sweep >= 30);
         queue.sweep(turn.key.child(sweep), TEMPERATURE).unwrap();
@@ -77,9 +77,10 @@ fn the_queue_equals_one_proposal_at_a_time() {
     for example in crowded_examples() {
         for (alpha, seed) in [(0.01, 0), (0.3, 1), (1.0, 2)] {
             let turn = example.turn(alpha, seed);
-            let expected = one_at_a_time(&turn);
+            let expected = one_at_a_time(&turn, &example.conditional());
             for threads in [1, 2, 7] {
-                let length = with_threads(threads, || Ok(follow(&turn, &expected, None))).unwrap();
+                let length =
+                    with_threads(threads, || Ok(follow(&turn, &example.conditional(), &expected, None))).unwrap();
                 let length = length.expect("the chains differ");
                 assert!(1.0 < length && length < 10.0, "queues of {length} do not both fill and conflict");
             }
@@ -91,10 +92,10 @@ fn the_queue_equals_one_proposal_at_a_time() {
 fn every_conflict_rule_is_needed() {
     let example = &crowded_examples()[2];
     let turn = example.turn(0.3, 1);
-    let expected = one_at_a_time(&turn);
+    let expected = one_at_a_time(&turn, &example.conditional());
     for rule in [Rule::Count, Rule::Row, Rule::Neighbour, Rule::Newcomer] {
         // Without a rule the atoms may even lose their order, which ends in a panic.
-        let length = std::panic::catch_unwind(|| follow(&turn, &expected, Some(rule)));
+        let length = std::panic::catch_unwind(|| follow(&turn, &example.conditional(), &expected, Some(rule)));
         assert_eq!(length.ok().flatten(), None, "{rule:?} made no difference");
     }
 }
@@ -104,7 +105,10 @@ fn kept_and_fresh_terms_equal_recomputation() {
     for example in Example::each_kind() {
         let turn = example.turn(0.01, 0);
         let factor = random_panel(example.n_rows(), example.held.width(), &mut turn.key.stream());
-        example.assert_likelihood(&factor, &mut empty_queue(&turn).sums.likelihood(&factor, TEMPERATURE));
+        example.assert_likelihood(
+            &factor,
+            &mut empty_queue(&turn, &example.conditional()).sums.likelihood(&factor, TEMPERATURE),
+        );
     }
 }
 
@@ -112,7 +116,8 @@ fn kept_and_fresh_terms_equal_recomputation() {
 fn the_longest_rows_keep_their_sums_within_the_budget() {
     let example = Example::new([12, 90, 10], 2.0, false);
     let (turn, observations) = (example.turn(0.01, 0), &example.observations);
-    let sums = empty_queue(&turn).sums;
+    let conditional = example.conditional();
+    let sums = empty_queue(&turn, &conditional).sums;
     let (kept, others): (Vec<_>, Vec<_>) = (0..12).partition(|&row| sums.is_kept(row));
     assert!(!kept.is_empty() && kept.len() * 10 * 10 * 4 <= 6 * observations.n_entries());
     let length = |&row: &usize| observations.reweighted(row).columns.len();
