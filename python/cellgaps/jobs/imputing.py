@@ -11,6 +11,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
@@ -140,27 +141,27 @@ class ImputeJob:
     def in_memory(self) -> Imputation:
         buffer, expression = RowBuffer(), self.expression
         advice = "holding the imputed matrix (impute_to_file does not hold it)"
-        if expression.rows.is_in_memory:
-            require_memory(_BYTES_PER_ENTRY * expression.matrix.nnz, advice)
+        lengths = expression.rows.source.lengths()
+        n_values = expression.matrix.nnz if lengths is None else int(lengths.sum(dtype=np.int64))
+        require_memory(_BYTES_PER_ENTRY * n_values, advice)
         context = copy_context()  # The core hands over its blocks on a thread that does not know this call's budget.
 
         def append(block: Finished) -> None:
             context.run(require_memory, _BYTES_PER_ENTRY * int(block.summary.lengths.sum()), advice)
             buffer.append(block.taken(scratch))
 
-        with self._scratch() as scratch:
+        with self._scratch(n_values) as scratch:
             cells = self.table(self.impute(append, scratch, self.crew_at(scratch)))
         whole, kept = buffer.joined(), expression.to_anndata(layers=True)
         matrix = whole.to_matrix(kept.n_vars)
         sd = with_values(matrix, whole.sds) if self.options["sd"] else None
         return Imputation(matrix, cells, self.options, sd, whole.filled, kept, tuple(ledger().inputs))
 
-    def _scratch(self) -> AbstractContextManager[Path | None]:
-        """A temporary folder for Dask's workers, if it has room. Sending them rows would repeat each some 30 times."""
-        workers, rows, folder = self._execution.workers, self.expression.rows, Path(tempfile.gettempdir())
-        if not (workers and workers.client) or (lengths := rows.source.lengths()) is None:
-            return nullcontext()
-        has_room = shutil.disk_usage(folder).free > _SCRATCH_BYTES_PER_VALUE * int(lengths.sum(dtype=np.int64))
+    def _scratch(self, n_values: int) -> AbstractContextManager[Path | None]:
+        """A temporary folder for a Dask cluster on this machine. Sending it rows would repeat each some 30 times."""
+        client, folder = self._execution.workers and self._execution.workers.client, Path(tempfile.gettempdir())
+        is_here = client and urlsplit(client.scheduler.address).hostname in ("127.0.0.1", "localhost", "::1")
+        has_room = is_here and shutil.disk_usage(folder).free > _SCRATCH_BYTES_PER_VALUE * n_values
         return scratch_folder(folder / "rows") if has_room else nullcontext()
 
     def report(self, cells: pl.DataFrame) -> None:

@@ -15,10 +15,13 @@ from cellgaps.cogaps.counts.weights import Profiles, weigh_cells
 from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.data.sparse import Matrix, to_native
 from cellgaps.errors import InputError
+from cellgaps.memory import require_unless_slight
 
 N_FOLDS = 5
 MAX_CELLS = 2000
 MIN_CELLS = 4
+_BYTES_PER_ENTRY = 14
+"""Several dense tables, each with half of the genes, are held at once."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class HeldOutCells:
 
     def _errors(self, profiles: Profiles) -> np.ndarray:
         n_genes = len(self.influence)
+        require_unless_slight(_BYTES_PER_ENTRY * len(self.codes) * n_genes, "testing a fit on other cells")
         is_first, errors = np.random.default_rng(self.seed).permutation(n_genes) % 2 == 0, np.zeros(len(self.codes))
         for is_shown in is_first, ~is_first:
             shares = weigh_cells(profiles, self.influence * is_shown, (), _job(), self.counts, self.codes).cell_mean

@@ -57,7 +57,8 @@ def _surprise(
     chain = _native.CountChain(
         job, to_native(counts), gene_influence(counts, sampled, picks=True), sampled, None, _PILOT, 0
     )
-    chain.advance(job, np.inf)
+    with execution.bar("fitting a first sample", _PILOT.n_units, "step") as advance:
+        chain.advance(execution.job(advance), np.inf)
     found = chain.fit(job)
     profiles, _ = learn_profiles(counts, found["cells"], found["maps"], sampled, job)
     # Every gene counts here, since those of a type that the pilot missed did not look variable.

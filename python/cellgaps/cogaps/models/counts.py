@@ -15,6 +15,7 @@ from cellgaps.cogaps.posterior import Floats, Posterior
 from cellgaps.cogaps.problem import Arrays, HeldOut, Problem
 from cellgaps.cogaps.settings import CountSettings, Settings
 from cellgaps.data.sparse import Matrix, cell_totals, to_native
+from cellgaps.memory import require_memory
 from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.shards import Shards
 
@@ -121,6 +122,9 @@ class CountProblem(Problem):
     def hold_out(self, seed: int, fold: int = 0) -> HeldOut:
         """Only the variable genes are kept, as the others have no say in the patterns."""
         is_variable = self.influence > 0
+        # A sweep keeps each fold's copy of the values, and needs two more to make one or to fit it.
+        n_values, n_copies = np.count_nonzero(is_variable[self.matrix.indices]), max(N_FOLDS - fold, 1) + 2
+        require_memory(8 * n_copies * n_values, f"holding out cells in {N_FOLDS} ways")
         whole = replace(self, matrix=self.matrix[:, is_variable], influence=self.influence[is_variable])
         training, test = map(whole.of_cells, rows := HeldOutCells.split(whole.matrix, seed, fold))
         cells = HeldOutCells(test.matrix, test.influence, test.batches.codes, seed + fold)
