@@ -4,7 +4,8 @@ python -m benches.timing.atlas make atlas.h5ad --cells 5000000
 python -m benches.timing.atlas factorize atlas.h5ad --max-memory 3GB
 python -m benches.timing.atlas impute atlas.h5ad --workers 1 2 -o imputed.zarr
 
-Each step's traffic is what this host's network interfaces sent and received. Runs that agree print one digest.
+Each step's traffic is what this host's network interfaces sent and received, and its CPU time includes that of any
+workers on this host that the run started. Runs that agree print one digest.
 """
 
 import argparse
@@ -79,13 +80,17 @@ def run(given: argparse.Namespace, n_workers: int) -> str:
         from distributed import Client
 
         cluster = Client(given.scheduler)
+        cluster.wait_for_workers(n_workers or 1)
+    data = cg.read(given.file) if given.in_memory else given.file
     with cluster as client, measured() as cost:
         running = {"seed": 0, "progress": False, "executor": client, "max_memory": given.max_memory}
         running["threads"], cpu = given.threads, cpu_seconds()
         if given.job == "factorize":
-            fit = cg.factorize(given.file, given.k, **running)
+            fit = cg.factorize(data, given.k, **running)
+        elif given.in_memory:
+            cells = (held := cg.impute(data, **running)).cells
         else:
-            cells = cg.impute_to_file(given.file, given.output, **running)
+            cells = cg.impute_to_file(data, given.output, **running)
         cpu, steps = cpu_seconds() - cpu, dict(steps)
     if given.job == "factorize":
         is_rare = np.arange(len(fit.cell_mean)) % RARE_EVERY == 0
@@ -95,9 +100,9 @@ def run(given: argparse.Namespace, n_workers: int) -> str:
     else:
         found = f"{cpu / len(cells) * 1e6:.0f} µs of CPU a cell, filled {cells['filled'].sum():,}"
         with budgeted(None, has_workers=True):
-            for block in as_expression(given.output).rows:
-                digest.update(block.data.tobytes() + block.indices.tobytes())
-    lines = [f"{given.job}, {given.scheduler or n_workers} workers: {cost.seconds:.1f} s, {cpu:.1f} s of CPU"]
+            for block in as_expression(held.matrix if given.in_memory else given.output).rows:
+                digest.update(block.data.tobytes() + block.indices.astype(np.int32).tobytes())
+    lines = [f"{given.job}, {n_workers} workers: {cost.seconds:.1f} s, {cpu:.1f} s of CPU"]
     lines += [f"peak {cost.peak_mb:,.0f} MB, {found}, digest {digest.hexdigest()[:12]}"]
     for name, (seconds, used, out, into) in steps.items():
         lines += [f"{name}: {seconds:.1f} s, {used:.1f} s of CPU, {out / 1e6:.1f} MB out, {into / 1e6:.1f} MB in"]
@@ -113,9 +118,10 @@ def main() -> None:
     parser.add_argument("--genes", type=int, default=2000)
     parser.add_argument("-k", type=int, default=20)
     parser.add_argument("--max-memory")
+    parser.add_argument("--in-memory", action="store_true", help="time the job alone, on a matrix that has been read")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--workers", type=int, nargs="+", default=[0], help="one-thread workers; 0 runs without Dask")
-    parser.add_argument("--scheduler", help="the address of a running cluster")
+    parser.add_argument("--scheduler", help="the address of a running cluster, with that many workers")
     given = parser.parse_args()
     if given.job == "make":
         make(given.file, given.cells, given.genes, given.k)

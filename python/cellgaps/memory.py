@@ -52,6 +52,11 @@ def budgeted(max_memory: int | None, *, has_workers: bool) -> Iterator[None]:
         _budget.reset(token)
 
 
+def capacity() -> int:
+    """The memory of this machine, or the part of it that the container or job may use."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
+
+
 def has_room(n_bytes: float) -> bool:
     return n_bytes <= _least_room(n_bytes)[0]
 

@@ -18,7 +18,7 @@ from cellgaps import _native
 from cellgaps.data.rows import WORKING_BYTES, Cells, InDask, InMemory, RowBlocks, Step
 from cellgaps.data.sparse import Matrix, Stack, to_csr
 from cellgaps.io.on_disk import OnDisk
-from cellgaps.memory import require_unless_slight
+from cellgaps.memory import capacity, require_unless_slight
 from cellgaps.progress import Advance, progress_bar
 from cellgaps.running.checkpoint import fingerprint
 from cellgaps.running.tasks import Call, Workers
@@ -111,6 +111,10 @@ class Shards:
             return self._workers.ask(source.is_reachable)
         return bool(self._workers and self._workers.client)
 
+    @cached_property
+    def _n_workers(self) -> int:
+        return max(len(self._workers.client.nthreads()), 1) if self._workers else 1
+
     def _shard(self, workers: Workers, cells: range) -> object:
         """The blocks of a shard, as the data of a call."""
         if not workers.client:
@@ -125,7 +129,7 @@ class Shards:
         assert workers
         source, cut = self.rows.source, partial(_cut, cells, self.rows.block_cells, self.rows.steps)
         if isinstance(source, OnDisk):
-            return workers.keep(partial(_load, self._max_memory), _Unread(self.rows, cells))
+            return workers.keep(partial(_load, self._max_memory, self._n_workers), _Unread(self.rows, cells))
         if isinstance(source, InDask):
             return workers.keep(cut, workers.client.compute(source.lazily(cells)))
         return workers.keep(cut, source.read(cells))
@@ -159,9 +163,10 @@ class _Unread:
         return self.rows.blocks(self.cells)
 
 
-def _load(max_memory: int | None, shard: _Unread) -> Iterable[Matrix]:
+def _load(max_memory: int | None, n_workers: int, shard: _Unread) -> Iterable[Matrix]:
     """Runs on a Dask worker. Returns the blocks if there is room to keep them, and otherwise the way to read them."""
-    limits = sys.modules["distributed"].get_worker().memory_manager.memory_limit, max_memory
+    # Workers that were given no limit, as those of `--workers` are, share that of one machine or job.
+    limits = sys.modules["distributed"].get_worker().memory_manager.memory_limit or capacity() / n_workers, max_memory
     process, blocks = psutil.Process(), []
     limit = min(filter(None, [psutil.virtual_memory().available + process.memory_info().rss, *limits]))
     for cells in shard.rows.spans(shard.cells):
