@@ -17,7 +17,7 @@ use crate::runtime::Monitor;
 const MOMENTUM: f32 = 0.8;
 /// The last steps of a run have no momentum, so that it ends where the two factors agree.
 const CALM_STEPS: usize = 3;
-const ROWS_PER_TASK: usize = 64;
+const GENES_PER_TASK: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Factors {
@@ -51,9 +51,9 @@ pub struct Ascent<'a> {
 impl Factors {
     /// Patterns that differ from the average cell only by a little noise.
     pub fn random(data: &Observations, k: usize, stream: &mut Stream) -> Self {
-        let (by_gene, total) = (data.by_gene(), data.depths.iter().sum::<f32>());
-        let level = |gene| (by_gene.row(gene).1.iter().sum::<f32>() + 1e-3) / total;
-        let priors: Vec<_> = (0..by_gene.n_rows()).map(|gene| GenePrior { shape: 1.0, level: level(gene) }).collect();
+        let total = data.depths.iter().sum::<f32>();
+        let prior = |counts: &[f32]| GenePrior { shape: 1.0, level: (counts.iter().sum::<f32>() + 1e-3) / total };
+        let priors: Vec<_> = data.batch_totals(|_| 1.0).rows().map(prior).collect();
         let mut noise = || (0.22 * stream.normal()).exp();
         Self {
             cells: Panel::from_fn(data.depths.len(), k, |cell, _| data.depths[cell] / k as f32 * noise()),
@@ -131,11 +131,13 @@ impl Ascent<'_> {
     /// With `learns_priors`, the last step also learns each gene's prior again.
     pub fn run(&self, factors: &mut Factors, n_steps: usize, learns_priors: bool) -> Result<()> {
         let (mut cells, mut genes) = (Lead::of(&factors.cells), Lead::of(&factors.genes));
+        let observed = self.data.batches.have_effects().then(|| self.data.batch_totals(|cell| self.repeats(cell)));
         for step in 0..n_steps {
             self.monitor.check()?;
             let momentum = if step > 0 && step + CALM_STEPS < n_steps { MOMENTUM } else { 0.0 };
-            self.update_cells(factors, &mut cells, &genes.ahead, momentum);
-            self.update_genes(factors, &mut genes, &cells.ahead, momentum, learns_priors && step + 1 == n_steps);
+            let pulls = self.update_cells(factors, &mut cells, &genes.ahead, momentum);
+            let learns_priors = learns_priors && step + 1 == n_steps;
+            self.update_genes(factors, &mut genes, &pulls, observed.as_ref(), momentum, learns_priors);
             if !self.holds_genes {
                 let sums = factors.genes.group_sums(1, |_| (0, 1.0)).to_dense();
                 let inverses: Vec<f32> = sums.iter().map(|sum| sum.recip()).collect();
@@ -150,7 +152,13 @@ impl Ascent<'_> {
         Ok(())
     }
 
-    fn update_cells(&self, factors: &mut Factors, cells: &mut Lead, genes: &Panel, momentum: f32) {
+    #[inline(always)]
+    fn repeats(&self, cell: usize) -> f32 {
+        self.repeats.map_or(1.0, |repeats| repeats[cell])
+    }
+
+    /// Returns, for each gene, Σ count / fitted x the cell's weights. So one pass over the counts serves both factors.
+    fn update_cells(&self, factors: &mut Factors, cells: &mut Lead, genes: &Panel, momentum: f32) -> Panel {
         let (k, data) = (genes.width(), self.data);
         let mut shapes = vec![1.0; genes.stride()];
         match self.cell_prior {
@@ -159,18 +167,21 @@ impl Ascent<'_> {
         }
         let prior_counts: f32 = shapes[..k].iter().sum();
         let rates = factors.effects.cross(genes, |_| 1.0);
-        let rows = factors.cells.par_rows_mut().zip(cells.ahead.par_rows_mut()).zip(cells.last.par_rows_mut());
-        rows.enumerate().with_min_len(ROWS_PER_TASK).for_each_init(
-            || Panel::zeros(1, k),
-            |pull, (cell, ((mean, ahead), last))| {
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        let pull = pull.padded_mut();
-                        genes.ratio_sum(data.by_cell().row(cell), ahead, pull);
-                        let (rates, n) = (rates.row(data.batches.of(cell)), pull.len());
-                        let (rates, mean, ahead, last) = (&rates[..n], &mut mean[..n], &mut ahead[..n], &mut last[..n]);
-                        let (shapes, with_prior) = (&shapes[..n], 1.0 + prior_counts / data.depths[cell]);
+        let rows = factors.cells.each_row_mut().zip(cells.ahead.each_row_mut()).zip(cells.last.each_row_mut());
+        data.summed(&mut rows.collect::<Vec<_>>(), |first, rows| {
+            let (mut pulls, mut room) = (Panel::zeros(genes.n_rows(), k), Panel::zeros(2, k));
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (cell, ((mean, ahead), last)) in (first..).zip(rows.iter_mut()) {
+                        let (n, repeats) = (genes.stride(), self.repeats(cell));
+                        let (pull, repeated) = room.padded_mut().split_at_mut(n);
+                        repeated.iter_mut().zip(&**ahead).for_each(|(x, weight)| *x = repeats * weight);
+                        // Batch effects cancel here, as they multiply every pattern alike.
+                        genes.ratio_sums(data.by_cell().row(cell), ahead, pull, Some((&mut pulls, repeated)));
+                        let (rates, shapes) = (&rates.row(data.batches.of(cell))[..n], &shapes[..n]);
+                        let (mean, ahead, last) = (&mut mean[..n], &mut ahead[..n], &mut last[..n]);
+                        let with_prior = 1.0 + prior_counts / data.depths[cell];
                         for i in 0..n {
                             let shape = shapes[i] + ahead[i] * pull[i];
                             let scale = if rates[i] > 0.0 { 1.0 / (rates[i] * with_prior) } else { 0.0 };
@@ -179,57 +190,58 @@ impl Ascent<'_> {
                             let geometric = (shape + 0.5) * (1.0 + exp_m1(-1.0 / shape));
                             lead(geometric * scale, momentum, &mut ahead[i], &mut last[i]);
                         }
-                    },
-                );
-            },
-        );
+                    }
+                },
+            );
+            pulls
+        })
     }
 
-    fn update_genes(&self, factors: &mut Factors, genes: &mut Lead, cells: &Panel, momentum: f32, learns_priors: bool) {
-        let (k, data, batches) = (cells.width(), self.data, &self.data.batches);
-        let repeats = |cell: usize| self.repeats.map_or(1.0, |repeats| repeats[cell]);
-        let totals = factors.cells.group_sums(batches.count(), |cell| (batches.of(cell), repeats(cell)));
-        let has_effects = batches.have_effects();
+    /// `observed` are each gene's counts in each batch, if batches have effects.
+    fn update_genes(
+        &self,
+        factors: &mut Factors,
+        genes: &mut Lead,
+        pulls: &Panel,
+        observed: Option<&Panel>,
+        momentum: f32,
+        learns_priors: bool,
+    ) {
+        let (k, data, batches) = (pulls.width(), self.data, &self.data.batches);
+        let totals = factors.cells.group_sums(batches.count(), |cell| (batches.of(cell), self.repeats(cell)));
         let mut sizes = vec![0.0; batches.count()];
-        data.depths.iter().enumerate().for_each(|(cell, depth)| sizes[batches.of(cell)] += depth * repeats(cell));
+        data.depths.iter().enumerate().for_each(|(cell, depth)| sizes[batches.of(cell)] += depth * self.repeats(cell));
         let rows = factors.genes.par_rows_mut().zip(genes.ahead.par_rows_mut()).zip(genes.last.par_rows_mut());
         let rows = rows.zip(factors.effects.par_rows_mut()).zip(&mut factors.priors);
-        let room = || (Vec::new(), Panel::zeros(2, k), Panel::zeros(2, batches.count()));
-        rows.enumerate().with_min_len(ROWS_PER_TASK / 4).for_each_init(
-            room,
-            |(repeated, by_pattern, by_batch), (gene, ((((mean, ahead), last), effects), prior))| {
+        rows.enumerate().with_min_len(GENES_PER_TASK).for_each_init(
+            || (Panel::zeros(2, k), vec![0.0; batches.count()]),
+            |(by_pattern, expected), (gene, ((((mean, ahead), last), effects), prior))| {
                 vectorized(
                     #[inline(always)]
                     || {
-                        let (columns, mut counts) = data.by_gene().row(gene);
-                        if let Some(repeats) = self.repeats {
-                            repeated.clear();
-                            repeated.extend(columns.iter().zip(counts).map(|(&cell, x)| x * repeats[cell as usize]));
-                            counts = repeated;
-                        }
                         if !self.holds_genes {
-                            let (taken, exposure) = by_pattern.padded_mut().split_at_mut(mean.len());
-                            // Batch effects cancel here, as they multiply every pattern alike.
-                            cells.ratio_sum((columns, counts), ahead, taken);
-                            taken.iter_mut().zip(&*ahead).for_each(|(taken, weight)| *taken *= weight);
-                            exposure.fill(0.0);
-                            (0..batches.count()).for_each(|b| add_multiple(exposure, effects[b], totals.row(b)));
+                            let n = mean.len();
+                            let (taken, exposure) = by_pattern.padded_mut().split_at_mut(n);
+                            let (exposure, ahead) = (&mut exposure[..n], &ahead[..n]);
+                            let (pull, first) = (&pulls.row(gene)[..n], &totals.row(0)[..n]);
+                            for i in 0..n {
+                                (taken[i], exposure[i]) = (ahead[i] * pull[i], effects[0] * first[i]);
+                            }
+                            (1..batches.count()).for_each(|b| add_multiple(exposure, effects[b], totals.row(b)));
                             if learns_priors {
                                 *prior = prior.learned(&taken[..k], &exposure[..k]);
                             }
-                            for i in 0..k {
-                                mean[i] = (prior.shape + taken[i]) / (prior.rate() + exposure[i]);
+                            for i in 0..n {
+                                let weight = (prior.shape + taken[i]) / (prior.rate() + exposure[i]);
+                                mean[i] = if i < k { weight } else { 0.0 };
                             }
                         }
-                        if has_effects {
-                            let (observed, expected) = by_batch.padded_mut().split_at_mut(effects.len());
-                            observed.fill(0.0);
-                            columns.iter().zip(counts).for_each(|(&cell, x)| observed[batches.of(cell as usize)] += x);
-                            if self.holds_genes || batches.could_explain(observed, &sizes) {
-                                (0..batches.count()).for_each(|b| expected[b] = dot(mean, totals.row(b)) as f32);
-                                let common = batches.learn(observed, expected, !self.holds_genes, effects);
-                                mean.iter_mut().for_each(|x| *x *= common);
-                            }
+                        if let Some(observed) = observed.map(|observed| observed.row(gene))
+                            && (self.holds_genes || batches.could_explain(observed, &sizes))
+                        {
+                            (0..batches.count()).for_each(|b| expected[b] = dot(mean, totals.row(b)) as f32);
+                            let common = batches.learn(observed, expected, !self.holds_genes, effects);
+                            mean.iter_mut().for_each(|x| *x *= common);
                         }
                         for ((&mean, ahead), last) in mean.iter().zip(&mut *ahead).zip(&mut *last) {
                             lead(mean, momentum, ahead, last);

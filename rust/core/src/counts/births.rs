@@ -7,9 +7,8 @@ use rayon::prelude::*;
 
 use super::ascent::Factors;
 use super::observations::Observations;
-use super::residuals::{Axis, Residuals};
+use super::residuals::Residuals;
 use crate::Result;
-use crate::numeric::gram::{Listed, Sums};
 use crate::numeric::linalg::Eigen;
 use crate::numeric::panel::Panel;
 use crate::numeric::random::Stream;
@@ -65,15 +64,14 @@ fn candidates(
     monitor: &Monitor,
 ) -> Result<(Panel, Vec<f32>)> {
     let scales: Vec<f32> = Residuals::gene_variances(data, factors).iter().map(|x| x.sqrt().recip()).collect();
-    let [by_cell, by_gene] =
-        [Axis::Cells, Axis::Genes].map(|axis| Residuals::new(data, factors, axis, &scales, MAX_RESIDUAL));
+    let residuals = Residuals::new(data, factors, &scales, MAX_RESIDUAL);
     // A cell that is noisy in all its genes is turned down, so that it does not pass for a programme.
-    let typical = nth_largest(by_cell.variances.clone(), by_cell.variances.len() / 2);
-    let cell_scales: Vec<f32> = by_cell.variances.iter().map(|x| (typical / x).min(1.0).sqrt()).collect();
-    let gene_scales: Vec<f32> = by_gene.variances.iter().map(|x| x.sqrt().recip()).collect();
-    let to_genes =
-        |cells: &Panel| rows_scaled(&by_gene.times(&rows_scaled(&centred(cells), &cell_scales)), &gene_scales);
-    let to_cells = |genes: &Panel| rows_scaled(&by_cell.times(&rows_scaled(genes, &gene_scales)), &cell_scales);
+    let noise = &residuals.cell_variances;
+    let typical = nth_largest(noise.clone(), noise.len() / 2);
+    let cell_scales: Vec<f32> = noise.iter().map(|x| (typical / x).min(1.0).sqrt()).collect();
+    let gene_scales: Vec<f32> = residuals.gene_variances.iter().map(|x| x.sqrt().recip()).collect();
+    let to_genes = |cells: &Panel| residuals.to_genes(&centred(cells).with_rows_scaled(&cell_scales)).with_rows_scaled(&gene_scales);
+    let to_cells = |genes: &Panel| residuals.to_cells(&genes.with_rows_scaled(&gene_scales)).with_rows_scaled(&cell_scales);
 
     let mut cells = Panel::from_fn(data.depths.len(), CANDIDATES, |_, _| stream.normal());
     for _ in 0..PLAIN_STEPS {
@@ -87,7 +85,7 @@ fn candidates(
     cells = top_of(&cells, [1.0; 2], 1);
     // Some candidates start from single cells that the fit explains worst, which finds the rarest types.
     let mut worst: Vec<usize> = (0..data.depths.len()).collect();
-    worst.sort_by(|&a, &b| by_cell.variances[b].total_cmp(&by_cell.variances[a]));
+    worst.sort_by(|&a, &b| noise[b].total_cmp(&noise[a]));
     let starts: Vec<usize> =
         (0..FROM_SINGLE_CELLS).map(|_| worst[stream.below(worst.len().div_ceil(50) as u64) as usize]).collect();
     cells = Panel::from_fn(worst.len(), CANDIDATES, |cell, j| {
@@ -112,15 +110,14 @@ fn candidates(
 fn append(data: &Observations, factors: &mut Factors, uses: &Panel) {
     const FOOTHOLD: f32 = 0.005;
     const PRIOR_COUNTS: f32 = 50.0;
-    let (k, added, by_gene) = (factors.n_patterns(), uses.width(), data.by_gene());
+    let (k, added) = (factors.n_patterns(), uses.width());
     let squares = Panel::from_fn(uses.n_rows(), added, |cell, j| uses.row(cell)[j].powi(2));
-    let mut profiles = Panel::from_fn(by_gene.n_rows(), added, |gene, _| PRIOR_COUNTS * factors.priors[gene].level);
-    profiles.par_rows_mut().enumerate().for_each(|(gene, out)| {
-        let ((rows, counts), effects) = (by_gene.row(gene), factors.effects.row(gene));
-        let p: Vec<f32> =
-            rows.iter().zip(counts).map(|(&cell, x)| x / effects[data.batches.of(cell as usize)]).collect();
-        squares.add_sums(Listed { rows, g: &p, p: &p }, &mut Sums::Vector(out));
-    });
+    let mut profiles = Panel::from_fn(data.genes.len(), added, |gene, _| PRIOR_COUNTS * factors.priors[gene].level);
+    for cell in (0..uses.n_rows()).filter(|&cell| uses.row(cell).iter().any(|&x| x > 0.0)) {
+        let ((genes, counts), batch) = (data.by_cell().row(cell), data.batches.of(cell));
+        let freed: Vec<f32> = genes.iter().zip(counts).map(|(&gene, x)| x / factors.effects.row(gene as usize)[batch]).collect();
+        profiles.add_to_rows((genes, &freed), squares.row(cell));
+    }
     let sums = profiles.group_sums(1, |_| (0, 1.0)).to_dense();
     let Factors { cells, genes, .. } = factors;
     *genes = Panel::from_fn(genes.n_rows(), k + added, |gene, j| {
@@ -161,10 +158,6 @@ fn kind_of(candidate: usize) -> usize {
 pub fn nth_largest(mut values: Vec<f32>, n: usize) -> f32 {
     let place = n.clamp(1, values.len()) - 1;
     *values.select_nth_unstable_by(place, |a, b| b.total_cmp(a)).1
-}
-
-fn rows_scaled(panel: &Panel, scales: &[f32]) -> Panel {
-    Panel::from_fn(panel.n_rows(), panel.width(), |i, j| panel.row(i)[j] * scales[i])
 }
 
 fn centred(panel: &Panel) -> Panel {

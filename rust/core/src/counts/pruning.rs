@@ -44,7 +44,7 @@ impl Losses {
             let most =
                 nth_largest(squares.clone(), (squares.len() / GENES_PER_LEVELLED).clamp(2.min(squares.len() / 10), 10));
             let distance: f32 = squares.iter().map(|x| x.min(most)).sum();
-            let [second, fourth] = [2, 4].map(|power| shares.column(pattern).map(|x| x.powi(power)).sum::<f32>());
+            let [second, fourth] = [2, 4].map(|power| shares.column(pattern).map(|x| if power == 2 { x * x } else { x * x * x * x }).sum::<f32>());
             let n_cells = (second * second / fourth).max(FEWEST_FAVOURED);
             let purity = (fourth / second).sqrt().max(LEAST_PURITY);
             distance / whitened.column(pattern).map(|x| x * x).sum::<f32>() / n_cells.powf(RARITY_POWER) * purity

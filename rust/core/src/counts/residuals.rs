@@ -6,70 +6,102 @@ use super::ascent::Factors;
 use super::observations::Observations;
 use crate::numeric::gram::{Listed, Sums};
 use crate::numeric::panel::{Panel, add_multiple, dot};
-use crate::numeric::sparse::Csr;
+use crate::numeric::simd::vectorized;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Axis {
-    Cells,
-    Genes,
-}
-
-/// The residuals with a row for each cell, or for each gene.
 pub struct Residuals<'a> {
-    layout: Csr<'a>,
-    own: Panel,
-    other: Panel,
+    data: &'a Observations,
+    cells: Panel,
+    genes: Panel,
     /// Only the upper half of each value is kept, as residuals merely guide proposals.
-    stored: Vec<Vec<u16>>,
-    /// The mean square of each row.
-    pub variances: Vec<f32>,
+    stored: Vec<u16>,
+    /// The mean square of each cell's residuals, and of each gene's.
+    pub cell_variances: Vec<f32>,
+    pub gene_variances: Vec<f32>,
 }
 
 impl<'a> Residuals<'a> {
     /// Each residual is freed of its batch's effect, divided by the root of its cell's relative depth, multiplied by
     /// its gene's scale, and cut off at `ceiling`.
-    pub fn new(data: &'a Observations, factors: &Factors, axis: Axis, gene_scales: &[f32], ceiling: f32) -> Self {
-        let mean_depth = data.depths.iter().sum::<f32>() / data.depths.len() as f32;
+    pub fn new(data: &'a Observations, factors: &Factors, gene_scales: &[f32], ceiling: f32) -> Self {
+        let (by_cell, n_genes, n_cells) = (data.by_cell(), gene_scales.len(), data.depths.len());
+        let mean_depth = data.depths.iter().sum::<f32>() / n_cells as f32;
         let cell_scales: Vec<f32> = data.depths.iter().map(|depth| (mean_depth / depth).sqrt()).collect();
-        let [cells, genes] = [(&factors.cells, &cell_scales[..]), (&factors.genes, gene_scales)]
-            .map(|(factor, scales)| Panel::from_fn(scales.len(), factor.width(), |i, k| factor.row(i)[k] * scales[i]));
-        let (layout, own, other) =
-            if axis == Axis::Cells { (data.by_cell(), cells, genes) } else { (data.by_gene(), genes, cells) };
-        let squares_of_fit = own.times(&other.cross(&other, |_| 1.0));
-        let of_row = |row: usize| {
-            let ((columns, counts), mut values) = (layout.row(row), Vec::new());
-            other.dots(columns, own.row(row), &mut values);
-            let mut squares = dot(own.row(row), squares_of_fit.row(row));
-            for ((value, &column), count) in values.iter_mut().zip(columns).zip(counts) {
-                let (cell, gene) = if axis == Axis::Cells { (row, column as usize) } else { (column as usize, row) };
-                let scale = cell_scales[cell] * gene_scales[gene] / factors.effects.row(gene)[data.batches.of(cell)];
-                let residual = (count * scale - *value).min(ceiling);
-                squares += f64::from(residual * residual - *value * *value);
-                *value += residual;
+        let (cells, genes) = (factors.cells.with_rows_scaled(&cell_scales), factors.genes.with_rows_scaled(gene_scales));
+        let in_batch = Panel::from_fn(data.batches.count(), n_genes, |b, gene| gene_scales[gene] / factors.effects.row(gene)[b]);
+
+        // The sums of squares start from those of the fit, as if every count were zero.
+        let (mut stored, mut cell_squares) = (vec![0; by_cell.values().len()], squares_of_product(&cells, &genes));
+        let mut rows: Vec<_> = by_cell.split_by_row(&mut stored).into_iter().zip(&mut cell_squares).collect();
+        let changes = data.summed(&mut rows, |first, rows| {
+            let (mut changes, mut fitted) = (Panel::zeros(1, n_genes), Vec::new());
+            let by_gene = changes.padded_mut();
+            for (cell, (halves, squares)) in (first..).zip(rows) {
+                let ((columns, counts), scales) = (by_cell.row(cell), in_batch.row(data.batches.of(cell)));
+                genes.dots(columns, cells.row(cell), &mut fitted);
+                let mut total = 0.0;
+                for (((half, &gene), count), fitted) in halves.iter_mut().zip(columns).zip(counts).zip(&fitted) {
+                    let residual = (count * cell_scales[cell] * scales[gene as usize] - fitted).min(ceiling);
+                    let change = residual * residual - fitted * fitted;
+                    (total, by_gene[gene as usize]) = (total + change, by_gene[gene as usize] + change);
+                    *half = (((fitted + residual).to_bits() + 0x8000) >> 16) as u16;
+                }
+                **squares += total;
             }
-            let halves: Vec<u16> = values.iter().map(|value| ((value.to_bits() + 0x8000) >> 16) as u16).collect();
-            (halves, (squares as f32 / other.n_rows() as f32).max(1e-12))
-        };
-        let (stored, variances) = (0..layout.n_rows()).into_par_iter().map(of_row).unzip();
-        Self { layout, own, other, stored, variances }
+            changes
+        });
+        let gene_squares = squares_of_product(&genes, &cells).into_iter().zip(changes.padded()).map(|(a, b)| a + b);
+        let gene_variances = gene_squares.map(|squares| (squares / n_cells as f32).max(1e-12)).collect();
+        let cell_variances = cell_squares.iter().map(|squares| (squares / n_genes as f32).max(1e-12)).collect();
+        Self { data, cells, genes, stored, cell_variances, gene_variances }
     }
 
     /// The variance of each gene's residuals in a cell of average depth.
     pub fn gene_variances(data: &Observations, factors: &Factors) -> Vec<f32> {
-        Residuals::new(data, factors, Axis::Genes, &vec![1.0; factors.genes.n_rows()], f32::INFINITY).variances
+        Residuals::new(data, factors, &vec![1.0; factors.genes.n_rows()], f32::INFINITY).gene_variances
     }
 
-    pub fn times(&self, right: &Panel) -> Panel {
-        let mut product = Panel::zeros(self.own.n_rows(), right.width());
-        add_multiple(product.padded_mut(), -1.0, self.own.times(&self.other.cross(right, |_| 1.0)).padded());
-        product.par_rows_mut().zip(&self.stored).enumerate().with_min_len(16).for_each_init(
-            Vec::new,
-            |values, (row, (out, halves))| {
-                values.clear();
-                values.extend(halves.iter().map(|&half| f32::from_bits(u32::from(half) << 16)));
-                right.add_sums(Listed { rows: self.layout.row(row).0, g: values, p: values }, &mut Sums::Vector(out));
-            },
-        );
+    /// The product with a panel that has a row for each gene.
+    pub fn to_cells(&self, right: &Panel) -> Panel {
+        let mut product = self.cells.times(&negated(&self.genes.cross(right, |_| 1.0)));
+        product.par_rows_mut().enumerate().with_min_len(16).for_each_init(Vec::new, |values, (cell, out)| {
+            let rows = self.unpack(cell, values);
+            right.add_sums(Listed { rows, g: values, p: values }, &mut Sums::Vector(out));
+        });
         product
     }
+
+    /// The product of the transpose with a panel that has a row for each cell.
+    pub fn to_genes(&self, right: &Panel) -> Panel {
+        let mut product = self.data.summed(&mut vec![(); right.n_rows()], |first, cells| {
+            let (mut sums, mut values) = (Panel::zeros(self.genes.n_rows(), right.width()), Vec::new());
+            for cell in first..first + cells.len() {
+                let genes = self.unpack(cell, &mut values);
+                sums.add_to_rows((genes, &values), right.row(cell));
+            }
+            sums
+        });
+        add_multiple(product.padded_mut(), -1.0, self.genes.times(&self.cells.cross(right, |_| 1.0)).padded());
+        product
+    }
+
+    /// Replaces `values` with a cell's, and returns their genes.
+    fn unpack(&self, cell: usize, values: &mut Vec<f32>) -> &[u32] {
+        let halves = &self.stored[self.data.by_cell().span(cell)];
+        values.clear();
+        vectorized(
+            #[inline(always)]
+            || values.extend(halves.iter().map(|&half| f32::from_bits(u32::from(half) << 16))),
+        );
+        self.data.by_cell().row(cell).0
+    }
+}
+
+/// The sum of squares of each row of `left` x `right`ᵀ.
+fn squares_of_product(left: &Panel, right: &Panel) -> Vec<f32> {
+    let turned = left.times(&right.cross(right, |_| 1.0));
+    (0..left.n_rows()).map(|row| dot(left.row(row), turned.row(row)) as f32).collect()
+}
+
+fn negated(panel: &Panel) -> Panel {
+    Panel::from_fn(panel.n_rows(), panel.width(), |i, j| -panel.row(i)[j])
 }

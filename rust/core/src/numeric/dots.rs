@@ -10,6 +10,9 @@ use super::simd::with_simd;
 /// Added to a dot product before it divides a value.
 pub const TINY: f32 = 1e-15;
 
+/// The sums that the other factor's step needs, in the shape of the panel, and the vector that they are sums of.
+pub type Mirror<'a> = Option<(&'a mut Panel, &'a [f32])>;
+
 impl Panel {
     /// Replaces `out` with one product for each of `rows`. `vector` has the layout of a row, padding included.
     pub fn dots(&self, rows: &[u32], vector: &[f32], out: &mut Vec<f32>) {
@@ -19,7 +22,23 @@ impl Panel {
     /// Writes Σ value / (v · `vector`) v into `out`, over the rows v that are listed with their values.
     #[inline(always)]
     pub fn ratio_sum(&self, entries: (&[u32], &[f32]), vector: &[f32], out: &mut [f32]) {
-        with_simd!(|simd| self.ratio_sum_by(simd, entries, vector, out));
+        self.ratio_sums(entries, vector, out, None);
+    }
+
+    /// As [`Self::ratio_sum`]. Each ratio, times the given vector, is also added to its row of the given panel.
+    pub fn ratio_sums(&self, entries: (&[u32], &[f32]), vector: &[f32], out: &mut [f32], mirror: Mirror) {
+        with_simd!(|simd| self.ratio_sums_by(simd, entries, vector, out, mirror));
+    }
+
+    /// Adds each value, times `vector`, to its row.
+    pub fn add_to_rows(&mut self, (rows, values): (&[u32], &[f32]), vector: &[f32]) {
+        with_simd!(|simd| {
+            let vector = cast_slice(&vector[..self.stride()]);
+            let all = cast_slice_mut(self.padded_mut());
+            for (&row, &value) in rows.iter().zip(values) {
+                add_scaled(simd, &mut all[row as usize * vector.len()..][..vector.len()], value, vector);
+            }
+        });
     }
 
     #[inline(always)]
@@ -37,50 +56,60 @@ impl Panel {
     }
 
     #[inline(always)]
-    fn ratio_sum_by<S: Simd>(&self, simd: S, (rows, values): (&[u32], &[f32]), vector: &[f32], out: &mut [f32]) {
-        out.fill(0.0);
+    fn ratio_sums_by<S: Simd>(&self, simd: S, entries: (&[u32], &[f32]), vector: &[f32], out: &mut [f32], mirror: Mirror) {
+        cast_slice_mut::<_, [f32; LINE]>(out).iter_mut().for_each(|line| *line = [0.0; LINE]);
         match self.width().div_ceil(S::F32_LANES) {
-            1 => self.ratio_sum_in_registers::<S, 1>(simd, rows, values, vector, out),
-            2 => self.ratio_sum_in_registers::<S, 2>(simd, rows, values, vector, out),
-            3 => self.ratio_sum_in_registers::<S, 3>(simd, rows, values, vector, out),
-            4 => self.ratio_sum_in_registers::<S, 4>(simd, rows, values, vector, out),
+            1 => self.ratio_sums_in_registers::<S, 1>(simd, entries, vector, out, mirror),
+            2 => self.ratio_sums_in_registers::<S, 2>(simd, entries, vector, out, mirror),
+            3 => self.ratio_sums_in_registers::<S, 3>(simd, entries, vector, out, mirror),
+            4 => self.ratio_sums_in_registers::<S, 4>(simd, entries, vector, out, mirror),
             _ => {
-                let mut ratios = Vec::new();
+                let ((rows, values), mut ratios) = (entries, Vec::new());
                 self.dots(rows, vector, &mut ratios);
                 ratios.iter_mut().zip(values).for_each(|(ratio, value)| *ratio = value / (*ratio + TINY));
                 self.add_sums(Listed { rows, g: &ratios, p: &ratios }, &mut Sums::Vector(out));
+                if let Some((sums, vector)) = mirror {
+                    sums.add_to_rows((rows, &ratios), vector);
+                }
             }
         }
     }
 
     /// For rows of `N` vectors. A block's ratios are all worked out before they are used, so no step waits for a division.
     #[inline(always)]
-    fn ratio_sum_in_registers<S: Simd, const N: usize>(
+    fn ratio_sums_in_registers<S: Simd, const N: usize>(
         &self,
         simd: S,
-        rows: &[u32],
-        values: &[f32],
+        (rows, values): (&[u32], &[f32]),
         vector: &[f32],
         out: &mut [f32],
+        mirror: Mirror,
     ) {
-        const BLOCK: usize = 8 * LINE;
+        const BLOCK: usize = 4 * LINE;
         let table = Table::<S>::new(self, (N * S::F32_LANES).next_multiple_of(LINE));
-        let vector: [S::f32s; N] = *cast_slice(vector).first_chunk().expect("the vector is as wide as a row");
-        let (mut sums, mut ratios) = ([[simd.splat_f32s(0.0); N]; 4], [simd.splat_f32s(0.0); BLOCK]);
+        let loaded = |vector: &[f32]| -> [S::f32s; N] { *cast_slice(vector).first_chunk().expect("it is as wide as a row") };
+        let mut mirror = mirror.map(|(sums, vector)| (cast_slice_mut::<_, S::f32s>(sums.padded_mut()), loaded(vector)));
+        assert!(mirror.as_ref().is_none_or(|(sums, _)| sums.len() == table.vectors.len()));
+        let (vector, zero) = (loaded(vector), simd.splat_f32s(0.0));
+        let (mut sums, mut ratios) = ([[zero; N]; 4], [[0.0; LINE]; BLOCK / LINE]);
         let n_whole = rows.len() / LINE * LINE;
         let (last_rows, last_values) = (padded(&rows[n_whole..]), padded(&values[n_whole..]));
         let last = (n_whole < rows.len()).then_some((&last_rows[..], &last_values[..]));
         for (rows, values) in rows[..n_whole].chunks(BLOCK).zip(values[..n_whole].chunks(BLOCK)).chain(last) {
-            for ((rows, &values), ratios) in
-                rows.chunks_exact(S::F32_LANES).zip(S::as_simd_f32s(values).0).zip(&mut ratios)
-            {
+            let (values, ratios) = (S::as_simd_f32s(values).0, ratios.as_flattened_mut());
+            for ((rows, &values), ratios) in rows.chunks_exact(S::F32_LANES).zip(values).zip(S::as_mut_simd_f32s(ratios).0) {
                 *ratios = simd.div_f32s(values, simd.add_f32s(table.dots(simd, rows, &vector), simd.splat_f32s(TINY)));
             }
-            for (rows, ratios) in rows.as_chunks::<4>().0.iter().zip(cast_slice::<_, f32>(&ratios).as_chunks::<4>().0) {
+            for (rows, ratios) in rows.as_chunks::<4>().0.iter().zip(ratios.as_chunks::<4>().0) {
                 for way in 0..4 {
                     let (row, ratio) = (table.row(rows[way]), simd.splat_f32s(ratios[way]));
                     for part in 0..N {
                         sums[way][part] = simd.mul_add_e_f32s(row[part], ratio, sums[way][part]);
+                    }
+                    if let Some((sums, vector)) = &mut mirror {
+                        let start = table.start(rows[way]);
+                        // SAFETY: the row lies in the table, and `sums` was seen to be as long.
+                        add_scaled(simd, unsafe { sums.get_unchecked_mut(start..start + N) }, ratios[way], vector);
                     }
                 }
             }
@@ -93,9 +122,19 @@ impl Panel {
 }
 
 #[inline(always)]
+fn add_scaled<S: Simd>(simd: S, sums: &mut [S::f32s], factor: f32, vector: &[S::f32s]) {
+    for (sum, &x) in sums.iter_mut().zip(vector) {
+        *sum = simd.mul_add_e_f32s(x, simd.splat_f32s(factor), *sum);
+    }
+}
+
+/// A loop of fixed length becomes one masked load, where a copy would call the C library.
+#[inline(always)]
 fn padded<T: Copy + Default>(rest: &[T]) -> [T; LINE] {
     let mut line = [T::default(); LINE];
-    line[..rest.len()].copy_from_slice(rest);
+    for (index, item) in line.iter_mut().enumerate() {
+        *item = rest.get(index).copied().unwrap_or_default();
+    }
     line
 }
 
@@ -120,8 +159,13 @@ impl<'a, S: Simd> Table<'a, S> {
 
     /// The row number is held within the panel, which costs less than a check that can panic.
     #[inline(always)]
+    fn start(&self, row: u32) -> usize {
+        (row as usize).min(self.last_row) * self.per_row
+    }
+
+    #[inline(always)]
     fn row(&self, row: u32) -> &'a [S::f32s] {
-        let start = (row as usize).min(self.last_row) * self.per_row;
+        let start = self.start(row);
         // SAFETY: `new` saw that the panel has `last_row + 1` rows of `per_row` vectors.
         unsafe { self.vectors.get_unchecked(start..start + self.per_row) }
     }
@@ -135,10 +179,10 @@ impl<'a, S: Simd> Table<'a, S> {
                 sums[lane] = simd.mul_add_e_f32s(self.row(rows[lane])[part], x, sums[lane]);
             }
         }
-        fold::<S, 8>(simd, &mut sums);
-        fold::<S, 4>(simd, &mut sums);
-        fold::<S, 2>(simd, &mut sums);
         fold::<S, 1>(simd, &mut sums);
+        fold::<S, 2>(simd, &mut sums);
+        fold::<S, 4>(simd, &mut sums);
+        fold::<S, 8>(simd, &mut sums);
         sums[0]
     }
 }
@@ -146,20 +190,19 @@ impl<'a, S: Simd> Table<'a, S> {
 /// Halves the number of vectors, by packing the partial sums of two into one. After the last fold, lane i holds the
 /// total of vector i, at a third of the cost of summing each vector alone.
 #[inline(always)]
-fn fold<S: Simd, const HALF: usize>(simd: S, sums: &mut [S::f32s; LINE]) {
-    if HALF >= S::F32_LANES {
+fn fold<S: Simd, const BIT: usize>(simd: S, sums: &mut [S::f32s; LINE]) {
+    if BIT >= S::F32_LANES {
         return;
     }
     let mut bits = [simd.splat_f32s(0.0)];
     for (lane, bit) in cast_slice_mut::<_, f32>(&mut bits).iter_mut().enumerate() {
-        *bit = (lane & HALF) as f32;
+        *bit = (lane & BIT) as f32;
     }
-    let is_upper = simd.greater_than_f32s(bits[0], simd.splat_f32s(0.0));
-    for index in 0..HALF {
-        let (lower, upper) = (sums[index], sums[index + HALF]);
-        let lower = simd.add_f32s(lower, simd.rotate_left_f32s(lower, HALF));
-        let upper = simd.add_f32s(upper, simd.rotate_right_f32s(upper, HALF));
-        sums[index] = simd.select_f32s(is_upper, upper, lower);
+    let is_second = simd.greater_than_f32s(bits[0], simd.splat_f32s(0.0));
+    for index in 0..S::F32_LANES / BIT / 2 {
+        let (first, second) = (sums[2 * index], sums[2 * index + 1]);
+        let (staying, moving) = (simd.select_f32s(is_second, second, first), simd.select_f32s(is_second, first, second));
+        sums[index] = simd.add_f32s(staying, simd.rotate_left_f32s(moving, BIT));
     }
 }
 
@@ -187,7 +230,15 @@ mod tests {
                     assert!((f64::from(found) / product(row) - 1.0).abs() <= width as f64 * f64::from(f32::EPSILON));
                 }
                 let mut sum = Panel::from_fn(1, width, |_, _| 7.0);
-                panel.ratio_sum_by(simd, (&rows, &values), panel.row(9), sum.padded_mut());
+                let mut mirrored = Panel::zeros(40, width);
+                panel.ratio_sums_by(simd, (&rows, &values), panel.row(9), sum.padded_mut(), Some((&mut mirrored, panel.row(3))));
+                for (row, found) in (0..).zip(mirrored.rows()) {
+                    let total: f32 = rows.iter().zip(&values).filter(|entry| *entry.0 == row).map(|entry| entry.1).sum();
+                    for (&found, x) in found.iter().zip(panel.row(3)) {
+                        let expected = f64::from(total * x) / product(row);
+                        assert!((f64::from(found) - expected).abs() <= 1e-5 * expected);
+                    }
+                }
                 for (j, &found) in sum.padded().iter().enumerate() {
                     let term =
                         |(&row, &value): (&u32, &f32)| f64::from(value * panel.row(row as usize)[j]) / product(row);

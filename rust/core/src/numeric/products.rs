@@ -2,13 +2,18 @@
 
 use rayon::prelude::*;
 
-use super::panel::{Panel, add_multiple};
+use super::panel::{LINE, Panel, add_multiple};
 use super::simd::vectorized;
 
 const ROWS_PER_TASK: usize = 512;
 
 impl Panel {
     /// Each row with its padding.
+    pub fn each_row_mut(&mut self) -> impl Iterator<Item = &mut [f32]> {
+        let stride = self.stride();
+        self.padded_mut().chunks_exact_mut(stride)
+    }
+
     pub fn par_rows_mut(&mut self) -> impl IndexedParallelIterator<Item = &mut [f32]> {
         let stride = self.stride();
         self.padded_mut().par_chunks_mut(stride)
@@ -53,19 +58,40 @@ impl Panel {
     /// The sum of the rows in each group. `place` gives a row's group and its weight.
     pub fn group_sums(&self, n_groups: usize, place: impl Fn(usize) -> (usize, f32)) -> Panel {
         let mut sums = Panel::zeros(n_groups, self.width());
-        for row in 0..self.n_rows() {
-            let (group, weight) = place(row);
-            add_multiple(sums.row_mut(group), weight, self.row(row));
-        }
+        vectorized(
+            #[inline(always)]
+            || {
+                for row in 0..self.n_rows() {
+                    let (group, weight) = place(row);
+                    add_multiple(sums.row_mut(group), weight, self.row(row));
+                }
+            },
+        );
         sums
     }
 
     /// Multiplies each column by its factor.
     pub fn scale_columns(&mut self, factors: &[f32]) {
-        let stride = self.stride();
-        for row in self.padded_mut().chunks_exact_mut(stride) {
-            row.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
-        }
+        let factors = Panel::from_dense(factors, self.width());
+        vectorized(
+            #[inline(always)]
+            || {
+                for row in self.each_row_mut() {
+                    for (line, factors) in row.as_chunks_mut::<LINE>().0.iter_mut().zip(factors.padded().as_chunks::<LINE>().0) {
+                        *line = std::array::from_fn(|i| line[i] * factors[i]);
+                    }
+                }
+            },
+        );
+    }
+
+    pub fn with_rows_scaled(&self, factors: &[f32]) -> Panel {
+        let mut scaled = Panel::zeros(self.n_rows(), self.width());
+        vectorized(
+            #[inline(always)]
+            || (0..self.n_rows()).for_each(|row| add_multiple(scaled.row_mut(row), factors[row], self.row(row))),
+        );
+        scaled
     }
 
     /// The entries in double precision, row after row.
