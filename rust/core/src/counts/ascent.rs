@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::mixes::plain_mixes;
 use super::observations::Observations;
 use super::prior::GenePrior;
 use crate::Result;
@@ -17,6 +18,8 @@ use crate::runtime::Monitor;
 const MOMENTUM: f32 = 0.8;
 /// The last steps of a run have no momentum, so that it ends where the two factors agree.
 const CALM_STEPS: usize = 3;
+/// How far the centre of a gene weight's prior lies from the gene's level towards its weight in like patterns.
+const KINSHIP: f32 = 0.5;
 const GENES_PER_TASK: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,8 +72,18 @@ impl Factors {
 
     /// Each cell's weights as shares of their sum.
     pub fn shares(&self) -> Panel {
-        let totals: Vec<f32> = self.cells.rows().map(|row| row.iter().sum()).collect();
-        Panel::from_fn(totals.len(), self.n_patterns(), |cell, k| self.cells.row(cell)[k] / totals[cell])
+        self.cells.with_rows_scaled(&self.cells.rows().map(|row| row.iter().sum::<f32>().recip()).collect::<Vec<f32>>())
+    }
+
+    /// The centre of each gene weight's prior, in units of the gene's level.
+    ///
+    /// A prior around the level alone would fill a small pattern with the genes of every other type. Its cells would
+    /// then leave it for a larger relative, and a rare subtype could never get a pattern of its own.
+    fn prior_centres(&self) -> Panel {
+        let inverse_levels: Vec<f32> = self.priors.iter().map(|prior| prior.level.recip()).collect();
+        let mixes = plain_mixes(&self.genes.cross(&self.genes, |gene| inverse_levels[gene]));
+        let (sums, like) = (mixes.column_sums(), self.genes.times(&mixes).with_rows_scaled(&inverse_levels));
+        like.map_by_column(|weight, j| 1.0 + KINSHIP * (weight - sums[j]))
     }
 
     /// For each pattern, the first shape of the beta distribution that has the mean and the variance of its shares.
@@ -109,6 +122,14 @@ pub fn deviance(counts: &[f32], fitted: &mut [f32], total: f64) -> f64 {
     2.0 * (fitted.iter().map(|&term| f64::from(term)).sum::<f64>() + total)
 }
 
+/// What the genes' steps need that stays the same throughout a run.
+struct GeneTerms {
+    /// Those of the weights' priors, unless the weights are held.
+    centres: Option<Panel>,
+    /// Each gene's counts in each batch, if batches have effects.
+    observed: Option<Panel>,
+}
+
 /// A factor as the next step reads it: carried on a little in the direction in which it last moved.
 struct Lead {
     ahead: Panel,
@@ -132,14 +153,15 @@ impl Ascent<'_> {
     pub fn run(&self, factors: &mut Factors, n_steps: usize, learns_priors: bool) -> Result<()> {
         let (mut cells, mut genes) = (Lead::of(&factors.cells), Lead::of(&factors.genes));
         let observed = self.data.batches.have_effects().then(|| self.data.batch_totals(|cell| self.repeats(cell)));
+        let given = GeneTerms { centres: (!self.holds_genes).then(|| factors.prior_centres()), observed };
         for step in 0..n_steps {
             self.monitor.check()?;
             let momentum = if step > 0 && step + CALM_STEPS < n_steps { MOMENTUM } else { 0.0 };
             let pulls = self.update_cells(factors, &mut cells, &genes.ahead, momentum);
             let learns_priors = learns_priors && step + 1 == n_steps;
-            self.update_genes(factors, &mut genes, &pulls, observed.as_ref(), momentum, learns_priors);
+            self.update_genes(factors, &mut genes, &pulls, &given, momentum, learns_priors);
             if !self.holds_genes {
-                let sums = factors.genes.group_sums(1, |_| (0, 1.0)).to_dense();
+                let sums = factors.genes.column_sums();
                 let inverses: Vec<f32> = sums.iter().map(|sum| sum.recip()).collect();
                 for panel in [&mut factors.genes, &mut genes.ahead, &mut genes.last] {
                     panel.scale_columns(&inverses);
@@ -175,6 +197,9 @@ impl Ascent<'_> {
                 || {
                     for (cell, ((mean, ahead), last)) in (first..).zip(rows.iter_mut()) {
                         let (n, repeats) = (genes.stride(), self.repeats(cell));
+                        if repeats == 0.0 {
+                            continue;
+                        }
                         let (pull, repeated) = room.padded_mut().split_at_mut(n);
                         repeated.iter_mut().zip(&**ahead).for_each(|(x, weight)| *x = repeats * weight);
                         // Batch effects cancel here, as they multiply every pattern alike.
@@ -197,13 +222,12 @@ impl Ascent<'_> {
         })
     }
 
-    /// `observed` are each gene's counts in each batch, if batches have effects.
     fn update_genes(
         &self,
         factors: &mut Factors,
         genes: &mut Lead,
         pulls: &Panel,
-        observed: Option<&Panel>,
+        given: &GeneTerms,
         momentum: f32,
         learns_priors: bool,
     ) {
@@ -219,10 +243,10 @@ impl Ascent<'_> {
                 vectorized(
                     #[inline(always)]
                     || {
-                        if !self.holds_genes {
+                        if let Some(centres) = &given.centres {
                             let n = mean.len();
                             let (taken, exposure) = by_pattern.padded_mut().split_at_mut(n);
-                            let (exposure, ahead) = (&mut exposure[..n], &ahead[..n]);
+                            let (exposure, ahead, centres) = (&mut exposure[..n], &ahead[..n], &centres.row(gene)[..n]);
                             let (pull, first) = (&pulls.row(gene)[..n], &totals.row(0)[..n]);
                             for i in 0..n {
                                 (taken[i], exposure[i]) = (ahead[i] * pull[i], effects[0] * first[i]);
@@ -232,11 +256,10 @@ impl Ascent<'_> {
                                 *prior = prior.learned(&taken[..k], &exposure[..k]);
                             }
                             for i in 0..n {
-                                let weight = (prior.shape + taken[i]) / (prior.rate() + exposure[i]);
-                                mean[i] = if i < k { weight } else { 0.0 };
+                                mean[i] = (prior.shape * centres[i] + taken[i]) / (prior.rate() + exposure[i]);
                             }
                         }
-                        if let Some(observed) = observed.map(|observed| observed.row(gene))
+                        if let Some(observed) = given.observed.as_ref().map(|observed| observed.row(gene))
                             && (self.holds_genes || batches.could_explain(observed, &sizes))
                         {
                             (0..batches.count()).for_each(|b| expected[b] = dot(mean, totals.row(b)) as f32);

@@ -12,14 +12,13 @@ use crate::Result;
 use crate::numeric::linalg::Eigen;
 use crate::numeric::panel::Panel;
 use crate::numeric::random::Stream;
+use crate::numeric::ranks::{centre_and_spread, nth_largest};
 use crate::runtime::Monitor;
 
 const CANDIDATES: usize = 32;
 const FROM_SINGLE_CELLS: usize = 8;
 const PLAIN_STEPS: usize = 3;
 const SPARSE_STEPS: usize = 10;
-/// Residuals are cut off at this many SDs.
-const MAX_RESIDUAL: f32 = 8.0;
 /// A candidate keeps the cells and the genes that score this many SDs above the rest. The first half of the candidates
 /// are narrow, and the second half broad.
 const CELL_THRESHOLDS: [f32; 2] = [3.0, 1.5];
@@ -28,6 +27,8 @@ const GENE_THRESHOLDS: [f32; 2] = [2.0, 1.5];
 const LEVELLED_GENES: usize = 4;
 /// Candidates whose cells have a larger cosine are taken for one.
 const MAX_OVERLAP: f32 = 0.4;
+/// In the cells that use it most, a new pattern starts with this many times the weight of the old ones.
+const HEAD_START: f32 = 1.5;
 
 /// Adds up to `count` patterns.
 pub fn add_patterns(
@@ -48,7 +49,7 @@ pub fn add_patterns(
         chosen.extend(best);
     }
     if !chosen.is_empty() {
-        let tops: Vec<f32> = chosen.iter().map(|&j| nth_largest(cells.column(j).collect(), 5).max(1e-6)).collect();
+        let tops: Vec<f32> = chosen.iter().map(|&j| nth_largest(cells.column(j), 5).max(1e-6)).collect();
         let uses =
             Panel::from_fn(cells.n_rows(), chosen.len(), |cell, j| (cells.row(cell)[chosen[j]] / tops[j]).min(1.0));
         append(data, factors, &uses);
@@ -63,20 +64,13 @@ fn candidates(
     stream: &mut Stream,
     monitor: &Monitor,
 ) -> Result<(Panel, Vec<f32>)> {
-    let scales: Vec<f32> = Residuals::gene_variances(data, factors).iter().map(|x| x.sqrt().recip()).collect();
-    let residuals = Residuals::new(data, factors, &scales, MAX_RESIDUAL);
-    // A cell that is noisy in all its genes is turned down, so that it does not pass for a programme.
-    let noise = &residuals.cell_variances;
-    let typical = nth_largest(noise.clone(), noise.len() / 2);
-    let cell_scales: Vec<f32> = noise.iter().map(|x| (typical / x).min(1.0).sqrt()).collect();
-    let gene_scales: Vec<f32> = residuals.gene_variances.iter().map(|x| x.sqrt().recip()).collect();
-    let to_genes = |cells: &Panel| residuals.to_genes(&centred(cells).with_rows_scaled(&cell_scales)).with_rows_scaled(&gene_scales);
-    let to_cells = |genes: &Panel| residuals.to_cells(&genes.with_rows_scaled(&gene_scales)).with_rows_scaled(&cell_scales);
+    let residuals = Residuals::standardized(data, factors);
+    let (noise, to_genes) = (&residuals.cell_variances, |cells: &Panel| residuals.to_genes(&centred(cells)));
 
     let mut cells = Panel::from_fn(data.depths.len(), CANDIDATES, |_, _| stream.normal());
     for _ in 0..PLAIN_STEPS {
         monitor.check()?;
-        cells = orthonormal(&to_cells(&to_genes(&cells)));
+        cells = orthonormal(&residuals.to_cells(&to_genes(&cells)));
     }
     cells = cells.times(&Panel::from_fn(CANDIDATES, CANDIDATES, |_, _| stream.normal()));
     let towards_tail: Vec<f32> =
@@ -96,74 +90,61 @@ fn candidates(
     for _ in 0..SPARSE_STEPS {
         monitor.check()?;
         let genes = top_of(&to_genes(&cells), GENE_THRESHOLDS, LEVELLED_GENES);
-        let scores = to_cells(&genes);
+        let scores = residuals.to_cells(&genes);
         cells = top_of(&scores, CELL_THRESHOLDS, 1);
         // Noise alone gives a wide set of cells and genes a higher score than a narrow one.
-        let [cell_widths, gene_widths] = [&cells, &genes].map(|side| side.group_sums(1, |_| (0, 1.0)).to_dense());
+        let [cell_widths, gene_widths] = [&cells, &genes].map(Panel::column_sums);
         let score = |j: usize| scores.column(j).zip(cells.column(j)).map(|(a, b)| a * b).sum::<f32>();
         strengths = (0..CANDIDATES).map(|j| score(j) / (cell_widths[j] + gene_widths[j] + 1.0).sqrt()).collect();
     }
     Ok((cells, strengths))
 }
 
-/// Each new pattern starts as the average of the cells that use it, and takes up to a third of their counts.
+/// Each new pattern starts as the average of the cells that use it.
 fn append(data: &Observations, factors: &mut Factors, uses: &Panel) {
     const FOOTHOLD: f32 = 0.005;
     const PRIOR_COUNTS: f32 = 50.0;
     let (k, added) = (factors.n_patterns(), uses.width());
-    let squares = Panel::from_fn(uses.n_rows(), added, |cell, j| uses.row(cell)[j].powi(2));
+    let squares = uses.map(|x| x * x);
     let mut profiles = Panel::from_fn(data.genes.len(), added, |gene, _| PRIOR_COUNTS * factors.priors[gene].level);
     for cell in (0..uses.n_rows()).filter(|&cell| uses.row(cell).iter().any(|&x| x > 0.0)) {
         let ((genes, counts), batch) = (data.by_cell().row(cell), data.batches.of(cell));
-        let freed: Vec<f32> = genes.iter().zip(counts).map(|(&gene, x)| x / factors.effects.row(gene as usize)[batch]).collect();
+        let freed: Vec<f32> =
+            genes.iter().zip(counts).map(|(&gene, x)| x / factors.effects.row(gene as usize)[batch]).collect();
         profiles.add_to_rows((genes, &freed), squares.row(cell));
     }
-    let sums = profiles.group_sums(1, |_| (0, 1.0)).to_dense();
+    let sums = profiles.column_sums();
     let Factors { cells, genes, .. } = factors;
     *genes = Panel::from_fn(genes.n_rows(), k + added, |gene, j| {
         if j < k { genes.row(gene)[j] } else { profiles.row(gene)[j - k] / sums[j - k] }
     });
-    let kept: Vec<f32> = uses.rows().map(|uses| 1.0 / (1.0 + 0.5 * uses.iter().sum::<f32>())).collect();
+    let kept: Vec<f32> = uses.rows().map(|uses| 1.0 / (1.0 + HEAD_START * uses.iter().sum::<f32>())).collect();
     *cells = Panel::from_fn(cells.n_rows(), k + added, |cell, j| {
         let depth = data.depths[cell];
-        kept[cell] * (FOOTHOLD * depth + if j < k { cells.row(cell)[j] } else { 0.5 * depth * uses.row(cell)[j - k] })
+        kept[cell]
+            * (FOOTHOLD * depth + if j < k { cells.row(cell)[j] } else { HEAD_START * depth * uses.row(cell)[j - k] })
     });
 }
 
 /// How far each entry lies more than its threshold, in robust SDs, above its column's median, as unit columns. The largest
 /// `n_level` entries of a column are made equal, so that no one of them can carry it.
 fn top_of(panel: &Panel, thresholds: [f32; 2], n_level: usize) -> Panel {
-    let every = panel.n_rows().div_ceil(500);
     let bounds = |j: usize| {
-        let sample: Vec<f32> = panel.column(j).step_by(every).collect();
-        let median = nth_largest(sample.clone(), sample.len() / 2);
-        let deviation = nth_largest(sample.iter().map(|x| (x - median).abs()).collect(), sample.len() / 2);
-        let high = if n_level > 1 { nth_largest(panel.column(j).collect(), n_level) } else { f32::INFINITY };
-        (median + thresholds[kind_of(j)] * 1.48 * deviation, high)
+        let (centre, spread) = centre_and_spread(panel.column(j));
+        let high = if n_level > 1 { nth_largest(panel.column(j), n_level) } else { f32::INFINITY };
+        (centre + thresholds[kind_of(j)] * spread, high)
     };
-    let bounds: Vec<(f32, f32)> = (0..panel.width()).into_par_iter().map(bounds).collect();
-    let mut top =
-        Panel::from_fn(panel.n_rows(), panel.width(), |i, j| (panel.row(i)[j].min(bounds[j].1) - bounds[j].0).max(0.0));
-    let mut squares = vec![1e-20; top.width()];
-    top.rows().for_each(|row| squares.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x));
-    top.scale_columns(&squares.iter().map(|x| x.sqrt().recip()).collect::<Vec<f32>>());
-    top
+    let (lows, highs): (Vec<f32>, Vec<f32>) = (0..panel.width()).into_par_iter().map(bounds).unzip();
+    panel.map_by_column(|x, j| (x.min(highs[j]) - lows[j]).max(0.0)).with_unit_columns()
 }
 
 fn kind_of(candidate: usize) -> usize {
     2 * candidate / CANDIDATES
 }
 
-/// Counted from 1, and held within the values that there are.
-pub fn nth_largest(mut values: Vec<f32>, n: usize) -> f32 {
-    let place = n.clamp(1, values.len()) - 1;
-    *values.select_nth_unstable_by(place, |a, b| b.total_cmp(a)).1
-}
-
 fn centred(panel: &Panel) -> Panel {
-    let weight = 1.0 / panel.n_rows() as f32;
-    let means = panel.group_sums(1, |_| (0, weight)).to_dense();
-    Panel::from_fn(panel.n_rows(), panel.width(), |i, j| panel.row(i)[j] - means[j])
+    let (sums, n_rows) = (panel.column_sums(), panel.n_rows() as f32);
+    panel.map_by_column(|x, j| x - sums[j] / n_rows)
 }
 
 fn orthonormal(panel: &Panel) -> Panel {

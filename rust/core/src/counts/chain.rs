@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::ascent::{Ascent, CellPrior, Factors};
 use super::batches::Batches;
-use super::births::{add_patterns, nth_largest};
+use super::births::add_patterns;
 use super::observations::Observations;
 use super::pruning::Losses;
 use super::residuals::Residuals;
+use super::splits::{FirstGuess, split_patterns};
 use crate::numeric::linalg::Eigen;
 use crate::numeric::panel::Panel;
 use crate::numeric::random::{Key, Stream};
+use crate::numeric::ranks::{median, nth_largest};
 use crate::numeric::sparse::Csr;
 use crate::runtime::Monitor;
 use crate::{Error, Result};
@@ -21,21 +23,23 @@ use crate::{Error, Result};
 /// The patterns beyond those asked for, at the start and between the rounds of the search.
 const SPARE_AT_START: usize = 2;
 const SPARE_BETWEEN_ROUNDS: usize = 3;
+/// The rounds before the last, with one more for every so many patterns.
 const MIN_ROUNDS: usize = 3;
 const PATTERNS_PER_ROUND: usize = 12;
 const BIRTHS_PER_ROUND: usize = 8;
+const SPLITS_PER_ROUND: usize = 12;
 /// The shapes of the cells' prior at first. A sparse one from the start would hold cells where they began.
 const STARTING_SHAPE: f32 = 0.6;
 const SEARCHING_SHAPE: f32 = 0.4;
 /// The SD of the logarithm of a shape among the refits. The data say little of how pure the purest cells are.
 const SHAPE_DOUBT: f32 = 0.4;
 const STEPS_AT_START: usize = 40;
-const STEPS_AFTER_BIRTHS: usize = 25;
+const STEPS_BEFORE_DROPS: usize = 40;
 const STEPS_AFTER_DROP: usize = 4;
+/// No steps follow the drop of a pattern with less than this share of the loss that it needed to stay.
+const SLIGHT_LOSS: f32 = 0.5;
 /// The last few drops are close calls, so the fit catches up before each.
-const STEPS_AFTER_CLOSE_DROP: usize = 10;
-/// The search takes a second look unless every pattern is ahead of the last one dropped by this factor.
-const CLOSE_MARGIN: f32 = 1.5;
+const STEPS_AFTER_CLOSE_DROP: usize = 20;
 const STEPS_OF_REFIT: usize = 20;
 /// A fit has settled once a stage moves no pattern's cell weights by this share of their norm.
 const TOLERANCE: f32 = 0.03;
@@ -46,8 +50,7 @@ pub struct Options {
     pub n_patterns: usize,
     /// The most steps that settling may take. With none, the chain has nothing to do, and is finished from the start.
     pub max_steps: u64,
-    /// How many times to refit resampled cells. With none the fit is a quick one, as for comparing numbers of patterns,
-    /// and also takes no second look at a close call.
+    /// How many times to refit resampled cells.
     pub n_refits: usize,
     /// Hold the gene weights at these values (genes x patterns), and learn only the cells' and the batches' effects.
     pub fixed_genes: Option<Vec<f32>>,
@@ -58,7 +61,7 @@ pub struct Options {
 enum Stage {
     Start,
     Search { round: usize },
-    SecondLook,
+    LastRound,
     Settle,
     Refit,
     Finished,
@@ -134,7 +137,7 @@ impl Chain {
         match self.state.stage {
             Stage::Start => 0,
             Stage::Search { round } => 5 + 10 * round.min(4) as u64,
-            Stage::SecondLook => 50,
+            Stage::LastRound => 50,
             Stage::Settle => 55 + self.state.trace.len().min(15) as u64,
             Stage::Refit => 70 + (30 * self.state.maps.len() / self.options.n_refits) as u64,
             Stage::Finished => Self::UNITS,
@@ -204,17 +207,18 @@ impl Chain {
                 Stage::Search { round: 0 }
             }
             Stage::Search { round } => {
-                let is_last = round + 1 >= MIN_ROUNDS + self.options.n_patterns / PATTERNS_PER_ROUND;
-                let kept = self.options.n_patterns + if is_last { 0 } else { SPARE_BETWEEN_ROUNDS };
-                state.runner_up = self.exchange(&ascent, &mut state.factors, kept, stream)?;
-                match (is_last, self.options.n_refits) {
-                    (false, _) => Stage::Search { round: round + 1 },
-                    (true, 0) => Stage::Settle,
-                    (true, _) => Stage::SecondLook,
+                if round % 3 == 1 {
+                    split_patterns(&self.data, &mut state.factors, SPLITS_PER_ROUND, FirstGuess::ByShare, monitor)?;
+                } else {
+                    add_patterns(&self.data, &mut state.factors, BIRTHS_PER_ROUND, stream, monitor)?;
                 }
+                self.compete(&ascent, &mut state.factors, self.options.n_patterns + SPARE_BETWEEN_ROUNDS)?;
+                let n_rounds = MIN_ROUNDS + self.options.n_patterns / PATTERNS_PER_ROUND;
+                if round + 1 < n_rounds { Stage::Search { round: round + 1 } } else { Stage::LastRound }
             }
-            Stage::SecondLook => {
-                self.look_again(&ascent, state, stream)?;
+            Stage::LastRound => {
+                split_patterns(&self.data, &mut state.factors, SPLITS_PER_ROUND, FirstGuess::Random(stream), monitor)?;
+                state.runner_up = self.compete(&ascent, &mut state.factors, self.options.n_patterns)?;
                 Stage::Settle
             }
             Stage::Settle => self.settle(&ascent, state)?,
@@ -232,41 +236,20 @@ impl Chain {
     }
 
     /// Lets new patterns compete with the old, and keeps the `kept` that would be missed most. Returns the last loss.
-    fn exchange(
-        &self,
-        ascent: &Ascent,
-        factors: &mut Factors,
-        kept: usize,
-        stream: &mut Stream,
-    ) -> Result<Option<f32>> {
-        add_patterns(&self.data, factors, BIRTHS_PER_ROUND, stream, ascent.monitor)?;
-        ascent.run(factors, STEPS_AFTER_BIRTHS, true)?;
+    fn compete(&self, ascent: &Ascent, factors: &mut Factors, kept: usize) -> Result<Option<f32>> {
+        ascent.run(factors, STEPS_BEFORE_DROPS, true)?;
         let (variances, mut lost) = (Residuals::gene_variances(&self.data, factors), None);
         while factors.n_patterns() > kept {
-            lost = Some(Losses::new(factors, &variances).drop_least(factors));
-            let is_close = factors.n_patterns() < self.options.n_patterns + SPARE_BETWEEN_ROUNDS;
-            ascent.run(factors, if is_close { STEPS_AFTER_CLOSE_DROP } else { STEPS_AFTER_DROP }, is_close)?;
+            let losses = Losses::new(factors, &variances);
+            let (needed, least) = (nth_largest(losses.losses.iter().copied(), kept), losses.drop_least(factors));
+            lost = Some(least);
+            if factors.n_patterns() < self.options.n_patterns + SPARE_BETWEEN_ROUNDS {
+                ascent.run(factors, STEPS_AFTER_CLOSE_DROP, true)?;
+            } else if least > SLIGHT_LOSS * needed {
+                ascent.run(factors, STEPS_AFTER_DROP, false)?;
+            }
         }
         Ok(lost)
-    }
-
-    /// A pattern that barely won may be two programmes in one. It is dropped, so that they can be proposed apart.
-    fn look_again(&self, ascent: &Ascent, state: &mut State, stream: &mut Stream) -> Result<()> {
-        let (k, factors) = (self.options.n_patterns, &mut state.factors);
-        let losses = Losses::new(factors, &Residuals::gene_variances(&self.data, factors));
-        let is_close = |runner_up: f32| losses.losses.iter().any(|&loss| loss < CLOSE_MARGIN * runner_up);
-        if k > 1 && state.runner_up.is_some_and(is_close) {
-            let before = factors.clone();
-            losses.drop_least(factors);
-            ascent.run(factors, STEPS_AFTER_BIRTHS, true)?;
-            match self.exchange(ascent, factors, k, stream)? {
-                None => *factors = before,
-                lost => state.runner_up = lost,
-            }
-            // A close call depends on which patterns happened to be proposed, so it gets one more round.
-            state.runner_up = self.exchange(ascent, factors, k, stream)?.or(state.runner_up);
-        }
-        Ok(())
     }
 
     fn settle(&self, ascent: &Ascent, state: &mut State) -> Result<Stage> {
@@ -298,14 +281,15 @@ impl Chain {
     /// on data drawn from the model. It is kept slight beside a cell's counts, or it would make shallow cells alike.
     fn suited_shapes(&self, factors: &Factors) -> Vec<f32> {
         let learned: Vec<f32> = factors.share_shapes().iter().map(|shape| 1.2 * shape.clamp(0.0, 1.5)).collect();
-        let depth = nth_largest(self.data.depths.clone(), self.data.depths.len() / 2);
+        let depth = median(self.data.depths.iter().copied());
         let kept = (0.01 * depth / learned.iter().sum::<f32>()).min(1.0);
         learned.iter().map(|shape| 0.25 + kept * shape).collect()
     }
 
-    /// A Bayesian bootstrap over the cells, under another prior. Returns the linear map from the fit's patterns to the refit's.
+    /// Refits half of the cells, each counted twice, under another prior. That varies as a bootstrap does, at half the
+    /// cost. Returns the linear map from the fit's patterns to the refit's.
     fn refit(&self, ascent: &Ascent, factors: &Factors, stream: &mut Stream) -> Result<Vec<f32>> {
-        let repeats: Vec<f32> = self.data.depths.iter().map(|_| stream.exponential()).collect();
+        let repeats: Vec<f32> = self.data.depths.iter().map(|_| 2.0 * stream.below(2) as f32).collect();
         let shapes: Vec<f32> = self
             .suited_shapes(factors)
             .iter()

@@ -10,11 +10,13 @@ mod births;
 mod cells;
 mod chain;
 mod genes;
+mod mixes;
 mod newton;
 mod observations;
 mod prior;
 mod pruning;
 mod residuals;
+mod splits;
 #[cfg(test)]
 mod tests;
 

@@ -68,13 +68,19 @@ impl Observations {
     }
 }
 
-fn sum_halves<T: Send>(first: usize, cells: &mut [T], most: usize, fill: &(impl Fn(usize, &mut [T]) -> Panel + Sync)) -> Panel {
+fn sum_halves<T: Send>(
+    first: usize,
+    cells: &mut [T],
+    most: usize,
+    fill: &(impl Fn(usize, &mut [T]) -> Panel + Sync),
+) -> Panel {
     if cells.len() <= most {
         return fill(first, cells);
     }
     let (lower, upper) = cells.split_at_mut(cells.len() / 2);
     let middle = first + lower.len();
-    let (mut sums, rest) = rayon::join(|| sum_halves(first, lower, most, fill), || sum_halves(middle, upper, most, fill));
+    let (mut sums, rest) =
+        rayon::join(|| sum_halves(first, lower, most, fill), || sum_halves(middle, upper, most, fill));
     vectorized(
         #[inline(always)]
         || add_multiple(sums.padded_mut(), 1.0, rest.padded()),

@@ -1,8 +1,8 @@
 //! The dot products of one vector with chosen rows of a [`Panel`], and the sum that a Poisson likelihood makes of them.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use pulp::Simd;
 
+use super::gram::shuffles::{Shuffle, lane_totals};
 use super::gram::{Listed, Sums};
 use super::panel::{LINE, Panel};
 use super::simd::with_simd;
@@ -42,7 +42,7 @@ impl Panel {
     }
 
     #[inline(always)]
-    fn dots_by<S: Simd>(&self, simd: S, rows: &[u32], vector: &[f32], out: &mut Vec<f32>) {
+    fn dots_by<S: Shuffle>(&self, simd: S, rows: &[u32], vector: &[f32], out: &mut Vec<f32>) {
         out.resize(rows.len().next_multiple_of(LINE), 0.0);
         let ((whole, rest), table) = (rows.as_chunks::<LINE>(), Table::<S>::new(self, self.stride()));
         let (last, vector) = (padded(rest), &cast_slice(vector)[..self.width().div_ceil(S::F32_LANES)]);
@@ -56,7 +56,14 @@ impl Panel {
     }
 
     #[inline(always)]
-    fn ratio_sums_by<S: Simd>(&self, simd: S, entries: (&[u32], &[f32]), vector: &[f32], out: &mut [f32], mirror: Mirror) {
+    fn ratio_sums_by<S: Shuffle>(
+        &self,
+        simd: S,
+        entries: (&[u32], &[f32]),
+        vector: &[f32],
+        out: &mut [f32],
+        mirror: Mirror,
+    ) {
         cast_slice_mut::<_, [f32; LINE]>(out).iter_mut().for_each(|line| *line = [0.0; LINE]);
         match self.width().div_ceil(S::F32_LANES) {
             1 => self.ratio_sums_in_registers::<S, 1>(simd, entries, vector, out, mirror),
@@ -77,7 +84,7 @@ impl Panel {
 
     /// For rows of `N` vectors. A block's ratios are all worked out before they are used, so no step waits for a division.
     #[inline(always)]
-    fn ratio_sums_in_registers<S: Simd, const N: usize>(
+    fn ratio_sums_in_registers<S: Shuffle, const N: usize>(
         &self,
         simd: S,
         (rows, values): (&[u32], &[f32]),
@@ -87,7 +94,8 @@ impl Panel {
     ) {
         const BLOCK: usize = 4 * LINE;
         let table = Table::<S>::new(self, (N * S::F32_LANES).next_multiple_of(LINE));
-        let loaded = |vector: &[f32]| -> [S::f32s; N] { *cast_slice(vector).first_chunk().expect("it is as wide as a row") };
+        let loaded =
+            |vector: &[f32]| -> [S::f32s; N] { *cast_slice(vector).first_chunk().expect("it is as wide as a row") };
         let mut mirror = mirror.map(|(sums, vector)| (cast_slice_mut::<_, S::f32s>(sums.padded_mut()), loaded(vector)));
         assert!(mirror.as_ref().is_none_or(|(sums, _)| sums.len() == table.vectors.len()));
         let (vector, zero) = (loaded(vector), simd.splat_f32s(0.0));
@@ -97,7 +105,9 @@ impl Panel {
         let last = (n_whole < rows.len()).then_some((&last_rows[..], &last_values[..]));
         for (rows, values) in rows[..n_whole].chunks(BLOCK).zip(values[..n_whole].chunks(BLOCK)).chain(last) {
             let (values, ratios) = (S::as_simd_f32s(values).0, ratios.as_flattened_mut());
-            for ((rows, &values), ratios) in rows.chunks_exact(S::F32_LANES).zip(values).zip(S::as_mut_simd_f32s(ratios).0) {
+            for ((rows, &values), ratios) in
+                rows.chunks_exact(S::F32_LANES).zip(values).zip(S::as_mut_simd_f32s(ratios).0)
+            {
                 *ratios = simd.div_f32s(values, simd.add_f32s(table.dots(simd, rows, &vector), simd.splat_f32s(TINY)));
             }
             for (rows, ratios) in rows.as_chunks::<4>().0.iter().zip(ratios.as_chunks::<4>().0) {
@@ -122,7 +132,7 @@ impl Panel {
 }
 
 #[inline(always)]
-fn add_scaled<S: Simd>(simd: S, sums: &mut [S::f32s], factor: f32, vector: &[S::f32s]) {
+fn add_scaled<S: Shuffle>(simd: S, sums: &mut [S::f32s], factor: f32, vector: &[S::f32s]) {
     for (sum, &x) in sums.iter_mut().zip(vector) {
         *sum = simd.mul_add_e_f32s(x, simd.splat_f32s(factor), *sum);
     }
@@ -139,13 +149,13 @@ fn padded<T: Copy + Default>(rest: &[T]) -> [T; LINE] {
 }
 
 /// A panel's rows as vectors.
-struct Table<'a, S: Simd> {
+struct Table<'a, S: Shuffle> {
     vectors: &'a [S::f32s],
     per_row: usize,
     last_row: usize,
 }
 
-impl<'a, S: Simd> Table<'a, S> {
+impl<'a, S: Shuffle> Table<'a, S> {
     /// A `stride` that is a constant saves a multiplication for each row.
     #[inline(always)]
     fn new(panel: &'a Panel, stride: usize) -> Self {
@@ -179,30 +189,7 @@ impl<'a, S: Simd> Table<'a, S> {
                 sums[lane] = simd.mul_add_e_f32s(self.row(rows[lane])[part], x, sums[lane]);
             }
         }
-        fold::<S, 1>(simd, &mut sums);
-        fold::<S, 2>(simd, &mut sums);
-        fold::<S, 4>(simd, &mut sums);
-        fold::<S, 8>(simd, &mut sums);
-        sums[0]
-    }
-}
-
-/// Halves the number of vectors, by packing the partial sums of two into one. After the last fold, lane i holds the
-/// total of vector i, at a third of the cost of summing each vector alone.
-#[inline(always)]
-fn fold<S: Simd, const BIT: usize>(simd: S, sums: &mut [S::f32s; LINE]) {
-    if BIT >= S::F32_LANES {
-        return;
-    }
-    let mut bits = [simd.splat_f32s(0.0)];
-    for (lane, bit) in cast_slice_mut::<_, f32>(&mut bits).iter_mut().enumerate() {
-        *bit = (lane & BIT) as f32;
-    }
-    let is_second = simd.greater_than_f32s(bits[0], simd.splat_f32s(0.0));
-    for index in 0..S::F32_LANES / BIT / 2 {
-        let (first, second) = (sums[2 * index], sums[2 * index + 1]);
-        let (staying, moving) = (simd.select_f32s(is_second, second, first), simd.select_f32s(is_second, first, second));
-        sums[index] = simd.add_f32s(staying, simd.rotate_left_f32s(moving, BIT));
+        lane_totals(simd, &mut sums)
     }
 }
 
@@ -231,9 +218,16 @@ mod tests {
                 }
                 let mut sum = Panel::from_fn(1, width, |_, _| 7.0);
                 let mut mirrored = Panel::zeros(40, width);
-                panel.ratio_sums_by(simd, (&rows, &values), panel.row(9), sum.padded_mut(), Some((&mut mirrored, panel.row(3))));
+                panel.ratio_sums_by(
+                    simd,
+                    (&rows, &values),
+                    panel.row(9),
+                    sum.padded_mut(),
+                    Some((&mut mirrored, panel.row(3))),
+                );
                 for (row, found) in (0..).zip(mirrored.rows()) {
-                    let total: f32 = rows.iter().zip(&values).filter(|entry| *entry.0 == row).map(|entry| entry.1).sum();
+                    let total: f32 =
+                        rows.iter().zip(&values).filter(|entry| *entry.0 == row).map(|entry| entry.1).sum();
                     for (&found, x) in found.iter().zip(panel.row(3)) {
                         let expected = f64::from(total * x) / product(row);
                         assert!((f64::from(found) - expected).abs() <= 1e-5 * expected);

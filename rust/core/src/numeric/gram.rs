@@ -1,6 +1,6 @@
 //! Weighted sums over chosen rows v of a [`Panel`], with the vector instructions that the CPU has.
 
-mod shuffles;
+pub(super) mod shuffles;
 mod tiles;
 
 use std::ops::Range;

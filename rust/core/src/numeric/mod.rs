@@ -8,6 +8,7 @@ pub mod linalg;
 pub mod panel;
 mod products;
 pub mod random;
+pub mod ranks;
 pub mod simd;
 pub mod sparse;
 #[cfg(test)]

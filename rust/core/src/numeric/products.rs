@@ -70,6 +70,39 @@ impl Panel {
         sums
     }
 
+    pub fn column_sums(&self) -> Vec<f32> {
+        self.group_sums(1, |_| (0, 1.0)).to_dense()
+    }
+
+    /// `change` is given each entry and its column.
+    pub fn map_by_column(&self, change: impl Fn(f32, usize) -> f32) -> Panel {
+        let (mut changed, width) = (Panel::zeros(self.n_rows(), self.width()), self.width());
+        vectorized(
+            #[inline(always)]
+            || {
+                for (out, row) in changed.each_row_mut().zip(self.rows()) {
+                    out[..width]
+                        .iter_mut()
+                        .zip(row)
+                        .enumerate()
+                        .for_each(|(column, (out, &x))| *out = change(x, column));
+                }
+            },
+        );
+        changed
+    }
+
+    pub fn map(&self, change: impl Fn(f32) -> f32) -> Panel {
+        self.map_by_column(|x, _| change(x))
+    }
+
+    /// Scales each column to a length of 1, unless it is all zero.
+    pub fn with_unit_columns(mut self) -> Panel {
+        let squares = self.map(|x| x * x).column_sums();
+        self.scale_columns(&squares.iter().map(|sum| (sum + 1e-20).sqrt().recip()).collect::<Vec<f32>>());
+        self
+    }
+
     /// Multiplies each column by its factor.
     pub fn scale_columns(&mut self, factors: &[f32]) {
         let factors = Panel::from_dense(factors, self.width());
@@ -77,7 +110,9 @@ impl Panel {
             #[inline(always)]
             || {
                 for row in self.each_row_mut() {
-                    for (line, factors) in row.as_chunks_mut::<LINE>().0.iter_mut().zip(factors.padded().as_chunks::<LINE>().0) {
+                    for (line, factors) in
+                        row.as_chunks_mut::<LINE>().0.iter_mut().zip(factors.padded().as_chunks::<LINE>().0)
+                    {
                         *line = std::array::from_fn(|i| line[i] * factors[i]);
                     }
                 }

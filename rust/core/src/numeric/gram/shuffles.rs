@@ -91,13 +91,19 @@ pub fn totals<S: Shuffle>(simd: S, mut vectors: [S::f32s; LINE]) -> [f32; LINE] 
     let mut totals = [0.0; LINE];
     for square in 0..LINE / S::F32_LANES {
         let first = square * S::F32_LANES;
-        fold::<S, 8>(simd, &mut vectors[first..]);
-        fold::<S, 4>(simd, &mut vectors[first..]);
-        fold::<S, 2>(simd, &mut vectors[first..]);
-        fold::<S, 1>(simd, &mut vectors[first..]);
-        totals[first..][..S::F32_LANES].copy_from_slice(cast_slice(&vectors[first..][..1]));
+        totals[first..][..S::F32_LANES].copy_from_slice(cast_slice(&[lane_totals(simd, &mut vectors[first..])]));
     }
     totals
+}
+
+/// Lane i has the total of vector i, at a third of the cost of summing each vector alone. The vectors are used up.
+#[inline(always)]
+pub fn lane_totals<S: Shuffle>(simd: S, vectors: &mut [S::f32s]) -> S::f32s {
+    fold::<S, 8>(simd, vectors);
+    fold::<S, 4>(simd, vectors);
+    fold::<S, 2>(simd, vectors);
+    fold::<S, 1>(simd, vectors);
+    vectors[0]
 }
 
 /// Leaves the partial sums of 2 x `HALF` vectors in the first `HALF`.
