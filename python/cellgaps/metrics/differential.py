@@ -9,11 +9,11 @@ from scipy.special import chdtrc, xlogy
 
 from cellgaps.data.expression import Expression
 from cellgaps.data.scale import Scale
-from cellgaps.data.sparse import Matrix, with_values
+from cellgaps.data.sparse import Matrix
 from cellgaps.errors import InputError
 from cellgaps.io.side.labels import CellValues, cell_values
 from cellgaps.metrics.checks import Codes, Floats, label_codes
-from cellgaps.metrics.matrices import estimate_of, log_normalized, membership, scale_of
+from cellgaps.metrics.matrices import BLOCK_ENTRIES, divided, estimate_of, linear, row_slices, scale_of, size_factors
 from cellgaps.metrics.scores import roc_auc
 from cellgaps.options import number
 
@@ -59,11 +59,15 @@ def groups_of(expression: Expression, labels: CellValues) -> Codes:
 
 
 def _test(matrix: Matrix, scale: Scale, groups: Codes) -> tuple[Floats, Codes, Floats]:
-    values = log_normalized(matrix.astype(np.float64), scale)
-    members = membership(groups)
-    seen, sums, squares = (
-        (members @ with_values(values, entries)).toarray() for entries in (values.data > 0, values.data, values.data**2)
-    )
+    sizes = size_factors(linear(matrix, scale)) if scale.kind != "log" else None
+    seen, sums, squares = np.zeros((3, groups.max() + 1, matrix.shape[1]))
+    for group in range(len(seen)):
+        cells = np.flatnonzero(groups == group)
+        for rows in row_slices((len(cells), matrix.shape[1]), 4 * BLOCK_ENTRIES):
+            block = matrix[cells[rows]].astype(np.float64)
+            values = block.data if sizes is None else np.log1p(divided(linear(block, scale), sizes[cells[rows]]).data)
+            for total, entries in zip((seen, sums, squares), (values > 0, values, values**2), strict=True):
+                total[group] += np.bincount(block.indices, entries, matrix.shape[1])
     detection, detection_df = _detection_part(seen, np.bincount(groups)[:, None])
     level, level_df = _level_part(seen, sums, squares.sum(axis=0))
     statistic, df = np.maximum(detection + level, 0), detection_df + level_df
