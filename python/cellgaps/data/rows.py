@@ -151,7 +151,10 @@ class RowBlocks:
         """All the cells as one matrix, which is refused if it does not fit in memory."""
         if isinstance(self.source, InMemory) and not self.steps:
             return self.source.matrix
-        return stacked(self.with_progress("reading"), self.shape[1])
+        # Steps may drop genes, and so leave far fewer values than the source has.
+        lengths = None if self.steps else self.source.lengths()
+        n_expected = 0 if lengths is None else max(int(lengths.sum()), 0)
+        return stacked(self.with_progress("reading"), self.shape[1], n_expected)
 
     def with_progress(self, label: str) -> Iterator[Matrix]:
         with progress_bar(label, self.shape[0], "cell") as advance:

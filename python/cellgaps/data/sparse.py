@@ -60,14 +60,19 @@ def to_csr(matrix: Any) -> Matrix:
 class Stack:
     """Joins blocks, one below another. Each is copied as it comes, so that the matrix is never in memory twice."""
 
-    def __init__(self, n_columns: int) -> None:
-        self._values: npt.NDArray[Any] = np.empty(0, np.float32)
-        self._columns, self._offsets = np.empty(0, np.int32), [np.zeros(1, np.int64)]
+    def __init__(self, n_columns: int, n_expected: int = 0) -> None:
+        """Room for the expected number of values is made at once, which is several times as quick as growing it."""
+        if n_expected:
+            require_memory(8 * n_expected, "holding the matrix")
+        self._values: npt.NDArray[Any] = np.empty(n_expected, np.float32)
+        self._columns, self._offsets = np.empty(n_expected, np.int32), [np.zeros(1, np.int64)]
         self._n_columns, self._filled = n_columns, 0
 
     def append(self, block: Matrix) -> None:
         start, end = self._filled, self._filled + block.nnz
-        self._values = self._values.astype(np.result_type(self._values, block.dtype), copy=False)
+        if (kind := np.result_type(self._values, block.dtype)) != self._values.dtype:
+            self._values, narrower = np.empty(len(self._values), kind), self._values
+            self._values[:start] = narrower[:start]
         if end > (held := len(self._values)):
             size = max(end, held * 9 // 8)
             require_memory((size - held) * (self._values.itemsize + 4), "holding more of the matrix")
@@ -87,8 +92,8 @@ class Stack:
         self._columns.resize(size, refcheck=False)
 
 
-def stacked(blocks: Iterable[Matrix], n_columns: int) -> Matrix:
-    stack = Stack(n_columns)
+def stacked(blocks: Iterable[Matrix], n_columns: int, n_expected: int = 0) -> Matrix:
+    stack = Stack(n_columns, n_expected)
     for block in blocks:
         stack.append(block)
     return stack.matrix()

@@ -6,8 +6,9 @@ Python object that never tells it of a failure. The error is raised once the lib
 
 import io
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,16 @@ def writing_hdf5(path: Path) -> Iterator[h5py.File]:
                 yield file
         except Exception as error:
             target.fail(error)
+        _start_flushing(target)
     if target.error:
         raise target.error
+
+
+def _start_flushing(file: io.FileIO) -> None:
+    """Lets the disk write while the job computes its next block. Otherwise it would start only at the final sync."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class _NeverFailing(io.FileIO):
