@@ -10,6 +10,7 @@ workers on this host that the run started. Runs that agree print one digest.
 
 import argparse
 import hashlib
+import json
 import tempfile
 import time
 from contextlib import nullcontext
@@ -86,7 +87,7 @@ def run(given: argparse.Namespace, n_workers: int) -> str:
         running = {"seed": 0, "progress": False, "executor": client, "max_memory": given.max_memory}
         running["threads"], cpu = given.threads, cpu_seconds()
         if given.job == "factorize":
-            fit = cg.factorize(data, given.k, **running)
+            fit = cg.factorize(data, given.k, **running, **given.options)
         elif given.in_memory:
             cells = (held := cg.impute(data, **running)).cells
         else:
@@ -117,6 +118,7 @@ def main() -> None:
     parser.add_argument("--cells", type=int, default=200_000)
     parser.add_argument("--genes", type=int, default=2000)
     parser.add_argument("-k", type=int, default=20)
+    parser.add_argument("--options", type=json.loads, default={}, help="more options of factorize, as JSON")
     parser.add_argument("--max-memory")
     parser.add_argument("--in-memory", action="store_true", help="time the job alone, on a matrix that has been read")
     parser.add_argument("--threads", type=int)
