@@ -155,3 +155,13 @@ def test_a_forked_child_can_impute(data, imputed):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_filled_zeros_that_another_program_stored_as_numbers_come_back():
+    result = cg.impute(cg.simulate(60, 200, seed=0), seed=0)
+    data = result.to_anndata()
+    data.layers["imputation_filled"] = numbers = result.filled.astype(np.float64)
+    numbers.data[0] = 0
+    found = cg.Imputation.from_anndata(data)
+    assert (found.filled.dtype, (found.filled != result.filled).nnz) == (np.bool_, 1)
+    assert found.cells["filled"].sum() == found.filled.nnz == numbers.nnz - 1

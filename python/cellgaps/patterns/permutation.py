@@ -66,7 +66,7 @@ class RankedGenes:
         scores = np.empty((len(sets), self.values.shape[1]))
         for size in np.unique(sizes):
             alike = np.flatnonzero(sizes == size)
-            scores[alike] = statistic(*self.of([sets[index] for index in alike]))
+            scores[alike] = statistic(*self.of([sets[index] for index in alike.tolist()]))
         found, grid = Tested(scores, np.empty_like(scores), np.empty_like(scores)), _grid(n_genes)
         # A random set of any size is the start of one of these rows.
         random, largest = np.random.default_rng(seed), grid[np.searchsorted(grid, sizes.max())]

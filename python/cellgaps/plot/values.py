@@ -46,7 +46,7 @@ def true_vs_imputed(truth: Any, versions: Named, *, observed: Any = None, scale:
         counts += [_histogram(guess, true, edges) for guess in guesses]
         terms = np.vstack([np.ones(len(true)), logs])
         moments += terms @ terms.T
-    unit, norm = "" if data.scale.kind == "log" else ", log10(x + 1)", LogNorm(1, max(np.max(counts), 10))
+    unit, norm = "" if data.scale.kind == "log" else ", log10(x + 1)", LogNorm(1, int(counts.max(initial=10)))
     figure, axes = panels(len(data), size=(3.4, 3.1))
     for panel, title, count, r in zip(axes, data.matrices, counts, _correlations_with_first(moments), strict=True):
         mesh = panel.pcolormesh(edges, edges, count, norm=norm, rasterized=True)

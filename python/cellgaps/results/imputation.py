@@ -102,7 +102,8 @@ class Imputation:
         except KeyError as error:
             raise InputError(f"this AnnData holds no imputation: it lacks {error}") from None
         if filled.dtype != np.bool_ or not filled.data.all():  # as after a round trip through R
-            filled = sp.csr_matrix(filled != 0)
+            filled = filled.astype(np.bool_, copy=True)
+            filled.eliminate_zeros()
         # Format version 1 left no cell alone.
         left_alone = np.asarray(data.obs.get(f"{KEY}_left_alone", np.zeros(data.n_obs, np.bool_)))
         table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged, left_alone)
