@@ -19,7 +19,7 @@ MAX_LINE_LENGTH = 2**26
 _CGROUP_OF_PROCESS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 _BYTES_PER_NAME = 80
-_MARGIN = 40 * 10**6
+_MARGIN = 60 * 10**6
 """Of `max_memory`, for what is too small to count: buffers, the stacks of threads, and code that is loaded late."""
 _HARD_LIMIT_MARGIN = 130 * 10**6
 """Under ulimit, a failed allocation in Rust ends the process, and the stacks and heaps of new threads count too."""
@@ -77,7 +77,7 @@ def require_memory(n_bytes: float, what: str) -> None:
 
 def require_unless_slight(n_bytes: float, what: str) -> None:
     """For steps that are taken too often to ask the system each time. The margin of `max_memory` covers small ones."""
-    if n_bytes > _MARGIN / 2:
+    if n_bytes > _MARGIN / 3:
         require_memory(n_bytes, what)
 
 

@@ -49,7 +49,11 @@ class CountProblem(Problem):
     def bytes_to_run(self, settings: Settings) -> int:
         n_cells, n_genes = self.matrix.shape
         for_batches = len(self.batches.spreads) * 8 * (n_genes + settings.n_patterns**2)
-        return 12 * self.matrix.nnz + 60 * (n_cells + n_genes) * (settings.n_patterns + 16) + for_batches
+        for_values = 8 * self.matrix.nnz + 12 * self._n_variable_values()
+        return for_values + 60 * (n_cells + n_genes) * (settings.n_patterns + 16) + for_batches
+
+    def _n_variable_values(self) -> int:
+        return int(np.count_nonzero((self.influence > 0)[self.matrix.indices]))
 
     def start(self, settings: Settings, seed: int, job: _native.Job) -> _native.CountChain:
         if self.fixed_cells is not None or not (self.is_free or self.batches.spreads.any()):
@@ -123,8 +127,8 @@ class CountProblem(Problem):
         """Only the variable genes are kept, as the others have no say in the patterns."""
         is_variable = self.influence > 0
         # A sweep keeps each fold's copy of the values, and needs two more to make one or to fit it.
-        n_values, n_copies = np.count_nonzero(is_variable[self.matrix.indices]), max(N_FOLDS - fold, 1) + 2
-        require_memory(8 * n_copies * n_values, f"holding out cells in {N_FOLDS} ways")
+        n_copies = max(N_FOLDS - fold, 1) + 2
+        require_memory(8 * n_copies * self._n_variable_values(), f"holding out cells in {N_FOLDS} ways")
         whole = replace(self, matrix=self.matrix[:, is_variable], influence=self.influence[is_variable])
         training, test = map(whole.of_cells, rows := HeldOutCells.split(whole.matrix, seed, fold))
         cells = HeldOutCells(test.matrix, test.influence, test.batches.codes, seed + fold)
