@@ -295,3 +295,16 @@ def test_droplets_of_ambient_rna_are_not_learned_from(caplog):
     assert_array_equal(found.empty_cells, np.arange(2200) >= 200)
     assert f"{soup.any(axis=1).sum():,} cells show so few genes" in caplog.text
     assert np.isfinite(found.residuals(np.vstack([counts.toarray(), soup]))).all()
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_two_rare_subtypes_among_very_different_types_each_get_a_pattern(seed):
+    random = np.random.default_rng(seed)
+    profiles = random.gamma(0.2, 1, (6, 1500))
+    profiles[5] = profiles[4] * np.where(random.random(1500) < 0.15, random.lognormal(0, 1.5, 1500), 1)
+    types = np.repeat(range(6), [200, 200, 200, 200, 20, 20])
+    counts = random.poisson(300 * (profiles / profiles.sum(axis=1, keepdims=True))[types])
+    found = cg.factorize(counts, 6, seed=seed).cell_mean.argmax(axis=1)
+    usual = np.array([np.bincount(found[types == each]).argmax() for each in range(6)])
+    assert len(set(usual)) == 6
+    assert (found == usual[types])[types >= 4].mean() > 0.9

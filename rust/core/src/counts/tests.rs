@@ -91,3 +91,27 @@ fn no_batch_effect_passes_its_bound() {
     batches.learn(&[1e6, 1e6], &[100.0, 100.0], false, &mut effects);
     assert_eq!(effects, [(MAX_SPREADS * 0.2).exp(), 1.0]);
 }
+
+#[test]
+fn a_mix_subtracts_a_pattern_only_where_that_is_allowed() {
+    // The last pattern is the first and the second, less the third.
+    let patterns = Panel::from_dense(&[2., 0., 0., 2., 0., 2., 0., 2., 1., 1., 1., 1., 1., 0., 1., 0.], 4);
+    let gram = patterns.cross(&patterns, |_| 1.0);
+    let signed: Vec<f32> = mixes::signed_mixes(&gram, 0.0).column(3).collect();
+    assert!(signed.iter().zip([1.0, 1.0, -1.0, 0.0]).all(|(found, due)| (found - due).abs() < 1e-3), "{signed:?}");
+    let plain: Vec<f32> = mixes::plain_mixes(&gram).column(3).collect();
+    assert!(plain[2..] == [0.0; 2] && (plain[0] + plain[1] - 1.0).abs() < 1e-6, "{plain:?}");
+}
+
+#[test]
+fn a_split_parts_two_types_that_share_a_pattern() {
+    let (counts, monitor) = (example().0, Monitor::default());
+    let data = observations::Observations::new(counts.view().unwrap(), &[1.0; GENES], one_batch()).unwrap();
+    let mut stream = Key::new(2).stream();
+    let mut factors = ascent::Factors::random(&data, 2, &mut stream);
+    factors.cells = Panel::from_fn(CELLS, 2, |cell, k| data.depths[cell] * f32::from((cell % K).min(1) == k));
+    factors.genes = Panel::from_fn(GENES, 2, |gene, k| [[8.0, 1.0], [1.0, 4.5]][(gene % K).min(1)][k] / 200.0);
+    splits::split_patterns(&data, &mut factors, 1, splits::FirstGuess::Random(&mut stream), &monitor).unwrap();
+    let top = |cell: usize| (0..K).find(|&k| factors.cells.row(cell)[k] > 0.5 * data.depths[cell]).unwrap();
+    assert!(top(0) == 0 && top(1) + top(2) == 3 && (0..CELLS).all(|cell| top(cell) == top(cell % K)));
+}
