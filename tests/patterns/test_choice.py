@@ -86,7 +86,7 @@ def test_planted_ranks_are_found_in_counts_with_chains_only_where_they_matter(ra
 
 def test_folds_test_every_cell_once():
     counts = sp.csr_matrix(np.ones((50, 6)))
-    folds = [HeldOutCells.split(counts, 3, fold) for fold in range(5)]
+    folds = [HeldOutCells.split(counts, fold) for fold in range(5)]
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(50))
     assert all(sorted([*training, *test]) == list(range(50)) for training, test in folds)
 

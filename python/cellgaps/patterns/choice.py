@@ -12,10 +12,12 @@ class Rule(NamedTuple):
     """The stability from which a pattern counts as recurring."""
     tolerance: float
     """The share of the best gain in held-out error that a smaller number of patterns may give up."""
+    near: float
+    """The closer look starts at the first candidate whose first fits have all but this share of the best gain."""
 
 
 # Folds measure the error so well that rare programmes show. The published model's short chains agree less exactly.
-RULES = {"counts": Rule(0.85, 0.005), "cogaps": Rule(0.8, 0.02)}
+RULES = {"counts": Rule(0.85, 0.005, 0.01), "cogaps": Rule(0.8, 0.02, 0.02)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,8 +17,6 @@ from cellgaps.cogaps.settings import Settings
 from cellgaps.patterns.choice import RULES, PatternChoice, apply_rule, eligible
 from cellgaps.running.execution import Execution
 
-NEAR = 0.02
-"""The search starts at the first candidate that has all but this share of the best gain over no patterns."""
 SECOND_LOOK = 3
 """Without folds, a candidate that is looked at again gets this many times `n_chains` more chains."""
 LOOK_AHEAD = 2
@@ -51,7 +49,7 @@ class Trials:
         counts, plain_error = list(self._ladder), self._held_out(0).error_without_patterns
         self._run(counts[::-1], range(self._n_first))  # The largest goes first, so that too large a one fails at once.
         errors = self._table()["error"].to_numpy()
-        start = int(np.argmax(errors - errors.min() <= NEAR * max(plain_error - errors.min(), 0)))
+        start = int(np.argmax(errors - errors.min() <= self._rule.near * max(plain_error - errors.min(), 0)))
         unexamined = set(counts) if self._n_most > self._n_first else set()
         while True:
             best, reason = apply_rule(table := self._table(), plain_error, self._rule)

@@ -29,12 +29,12 @@ class HeldOutCells:
     counts: Matrix
     influence: Floats
     codes: np.ndarray
-    seed: int
+    fold: int
 
     @staticmethod
-    def split(counts: Matrix, seed: int, fold: int) -> tuple[np.ndarray, np.ndarray]:
+    def split(counts: Matrix, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """The cells to learn from, and those to test on. Every five folds test different cells."""
-        cells = np.random.default_rng([seed, fold // N_FOLDS]).permutation(np.flatnonzero(np.diff(counts.indptr)))
+        cells = np.random.default_rng(fold // N_FOLDS).permutation(np.flatnonzero(np.diff(counts.indptr)))
         if (count := min(len(cells) // N_FOLDS, MAX_CELLS)) < MIN_CELLS or counts.shape[1] < 4:
             needed = f"{MIN_CELLS * N_FOLDS} cells and 4 genes with counts are needed"
             raise InputError(f"the data are too small to choose the number of patterns from: {needed}")
@@ -53,7 +53,7 @@ class HeldOutCells:
     def _errors(self, profiles: Profiles) -> np.ndarray:
         n_genes = len(self.influence)
         require_unless_slight(_BYTES_PER_ENTRY * len(self.codes) * n_genes, "testing a fit on other cells")
-        is_first, errors = np.random.default_rng(self.seed).permutation(n_genes) % 2 == 0, np.zeros(len(self.codes))
+        is_first, errors = np.random.default_rng(self.fold).permutation(n_genes) % 2 == 0, np.zeros(len(self.codes))
         for is_shown in is_first, ~is_first:
             shares = weigh_cells(profiles, self.influence * is_shown, (), _job(), self.counts, self.codes).cell_mean
             weights = self.influence[~is_shown]

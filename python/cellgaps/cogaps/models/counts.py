@@ -124,14 +124,17 @@ class CountProblem(Problem):
         return replace(self, matrix=self.matrix[cells], batches=self.batches.of_cells(cells))
 
     def hold_out(self, seed: int, fold: int = 0) -> HeldOut:
-        """Only the variable genes are kept, as the others have no say in the patterns."""
+        """Only the variable genes are kept, as the others have no say in the patterns.
+
+        Folds depend on the data alone, so that the luck of the draw does not move the number of patterns.
+        """
         is_variable = self.influence > 0
         # A sweep keeps each fold's copy of the values, and needs two more to make one or to fit it.
         n_copies = max(N_FOLDS - fold, 1) + 2
         require_memory(8 * n_copies * self._n_variable_values(), f"holding out cells in {N_FOLDS} ways")
         whole = replace(self, matrix=self.matrix[:, is_variable], influence=self.influence[is_variable])
-        training, test = map(whole.of_cells, rows := HeldOutCells.split(whole.matrix, seed, fold))
-        cells = HeldOutCells(test.matrix, test.influence, test.batches.codes, seed + fold)
+        training, test = map(whole.of_cells, rows := HeldOutCells.split(whole.matrix, fold))
+        cells = HeldOutCells(test.matrix, test.influence, test.batches.codes, fold)
         return HeldOut(training, cells.errors, cells.error_without_patterns(training.matrix, training.batches), rows[0])
 
     @classmethod
