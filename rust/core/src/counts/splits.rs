@@ -83,10 +83,9 @@ fn sides_of(scores: &Panel, says: &Panel) -> (Panel, Vec<f32>) {
 /// How far each gene's score passes the threshold, either way, as unit columns.
 fn strongest(scores: &Panel) -> Panel {
     let bounds = |j: usize| {
-        (
-            GENE_THRESHOLD * centre_and_spread(scores.column(j)).1,
-            nth_largest(scores.column(j).map(f32::abs), LEVELLED_GENES),
-        )
+        let high = nth_largest(scores.column(j).map(f32::abs), LEVELLED_GENES);
+        // Where most genes differ, as in a panel, none stands out from the rest. The strongest are kept all the same.
+        ((GENE_THRESHOLD * centre_and_spread(scores.column(j)).1).min(0.75 * high), high)
     };
     let (lows, highs): (Vec<f32>, Vec<f32>) = (0..scores.width()).into_par_iter().map(bounds).unzip();
     scores.map_by_column(|x, j| (x.abs().min(highs[j]) - lows[j]).max(0.0).copysign(x)).with_unit_columns()
