@@ -101,14 +101,15 @@ class Imputation:
             steps, converged = (data.obs[f"{KEY}_{column}"].to_numpy() for column in ("steps", "converged"))
         except KeyError as error:
             raise InputError(f"this AnnData holds no imputation: it lacks {error}") from None
-        if filled.dtype != np.bool_ or not filled.data.all():  # as after a round trip through R
-            filled = filled.astype(np.bool_, copy=True)
-            filled.eliminate_zeros()
+        matrix = matrix_of(data, None)
+        # Another program may have taken values out, or turned the marks into numbers.
+        is_stored = sp.csr_matrix((np.ones(matrix.nnz, np.bool_), matrix.indices, matrix.indptr), shape=matrix.shape)
+        filled = sp.csr_matrix(is_stored.multiply(filled.astype(np.bool_, copy=False)))
         # Format version 1 left no cell alone.
         left_alone = np.asarray(data.obs.get(f"{KEY}_left_alone", np.zeros(data.n_obs, np.bool_)))
         table = cell_table(data.obs_names, np.diff(filled.indptr), steps, converged, left_alone)
         sd = sp.csr_matrix(data.layers[f"{KEY}_sd"]) if f"{KEY}_sd" in data.layers else None
-        return cls(matrix_of(data, None), table, options, sd, filled, fresh_copy(data, None, layers=True, share=True))
+        return cls(matrix, table, options, sd, filled, fresh_copy(data, None, layers=True, share=True))
 
 
 def cell_table(names: Names, *columns: npt.NDArray[Any]) -> pl.DataFrame:
