@@ -77,7 +77,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
             for file in filter(Path.is_file, (draft, *draft.rglob("*"))):
                 _sync(file)
         except Exception as error:
-            if (code := _error_code(error)) in _NO_ROOM:
+            if (code := _error_code(error, draft)) in _NO_ROOM:
                 raise OSError(code, os.strerror(code), str(path)) from error
             raise
         with suppress(OSError):  # A private file stays private, unless the drive has no permissions.
@@ -108,8 +108,14 @@ def scratch_folder(target: Path) -> Iterator[Path]:
         yield scratch
 
 
-def _error_code(error: Exception) -> int:
+def _error_code(error: Exception, draft: Path) -> int:
     """Polars gives the operating system's code only in the text of its own exceptions."""
+    if "transport error" in str(error):  # A failure within a Parquet header has no code, so the write is tried again.
+        try:
+            with draft.open("ab") as file:
+                file.write(bytes(2**16))
+        except OSError as again:
+            error = again
     quoted = re.search(r"os error (\d+)", str(error))
     return int(quoted[1]) if quoted else getattr(error, "errno", None) or 0
 
