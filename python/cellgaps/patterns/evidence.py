@@ -28,7 +28,7 @@ MIN_CELLS = 30
 """With fewer cells or samples, their scatter says too little, and the posterior's SDs stand in for it."""
 SD_INFLATION = {"cogaps": 3, "counts": 1}
 """The published model's SDs are about three times too small on counts."""
-_ABUNDANCE = 1.5
+_ABUNDANCE = 2.5
 """A gene's scatter counts as at least this many times its mean. Ribosomal genes hardly scatter, so that a small
 change in them would otherwise outrank a gene that is switched on."""
 _CELLS_AT_ONCE = 256
