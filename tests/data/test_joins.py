@@ -172,7 +172,7 @@ def side_inputs(data):
         "donor": (labels, lambda given: fit.associate(np.arange(N) % 2 > 0, donor=given)["effect"]),
         "residuals": (matrix, fit.residuals),
         "project_genes": (matrix, lambda given: fit.project_genes(given, **QUICK).gene_mean),
-        "project": (matrix.T, lambda given: fit.project(given.T, **QUICK).cell_mean.sum(axis=1).argsort()[-1]),
+        "project": (matrix.T, lambda given: fit.project(given.T, **QUICK).cell_mean.round(3)),
         "estimate": (matrix + 1, lambda given: cg.metrics.pcc(data, given)),
         "ari": (labels, lambda given: cg.metrics.ari(labels // 2, given)),
         "silhouette": (labels, lambda given: cg.metrics.silhouette(cells, given)),

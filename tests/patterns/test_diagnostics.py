@@ -98,11 +98,13 @@ def test_each_pattern_is_judged_by_how_many_chains_found_it(fit):
     assert not found.is_sound
 
 
-def test_surplus_patterns_of_counts_are_not_trusted_and_stay_so_when_saved(tmp_path):
-    counts = cg.simulate(400, 500, n_patterns=3, seed=2)
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_surplus_patterns_of_counts_are_not_trusted_and_stay_so_when_saved(seed, tmp_path):
+    counts = cg.simulate(400, 500, n_patterns=3, seed=seed)
     fit = cg.factorize(counts, 5, seed=0)
-    is_whole = correlations(counts.obsm["true_patterns"], fit.cell_mean).max(axis=0) > 0.9
-    assert 2 <= is_whole.sum() <= 3
+    # A programme that has lost some cells to a surplus pattern is not whole, though it may still correlate at 0.95.
+    is_whole = correlations(counts.obsm["true_patterns"], fit.cell_mean).max(axis=0) > 0.98
+    assert 1 <= is_whole.sum() <= 3
     assert [sentence.startswith("Likely") for sentence in fit.patterns["trust"]] == is_whole.tolist()
     assert f"{is_whole.sum()} of the 5 patterns stand clear of those left out." in fit.diagnostics.verdict
     fit.save(tmp_path / "fit.h5ad")
@@ -154,7 +156,7 @@ def test_patterns_are_matched_whatever_their_order(fit):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_patterns_come_heaviest_first_in_every_field(counts, seed):
-    fit = cg.factorize(counts, 3, n_iterations=1500, n_snapshots=1, seed=seed)
+    fit = cg.factorize(counts, 3, n_iterations=3000, n_snapshots=1, seed=seed)
     assert (np.diff(total_weights(fit)) < 0).all()
     for other in (fit.snapshots[0].genes, fit.top_share):
         assert np.corrcoef(fit.gene_mean.T, other.T)[:3, 3:].argmax(axis=0).tolist() == [0, 1, 2]

@@ -90,7 +90,7 @@ def test_a_run_holds_its_checkpoint_and_draft_only_while_it_lives(number, files)
 
 
 def test_blocks_of_rival_runs_never_pass_for_other_cells():
-    journal = Journal(Path("run.cells"))
+    journal = Journal(Path("run.cells"), Path("run.parts"))
     assert not list(journal.replay("ours"))
     appended = [("ours", 0, 2), ("ours", 0, 3), ("other", 2, 4), ("ours", 2, 4), ("ours", 6, 8)]
     for place, (run, start, stop) in enumerate(appended):

@@ -9,7 +9,7 @@ SOUND = ("Reproduced", "Likely")
 MIN_MARKERS = 3
 """A pattern that fits noise, such as the bursts of one gene, has fewer."""
 MIN_MARGIN = 1.3
-"""On blood cells, patterns from this margin up recurred in 86% to 99% of fits of other cells, and the rest in 70%."""
+"""On blood cells, patterns from this margin up recurred in 82% to 88% of fits of other cells, and the rest in 45%."""
 MIN_SUBSET_STABILITY = 0.5
 """Subsets agree on a pattern if their versions of it correlate this well."""
 
