@@ -42,16 +42,7 @@ pub fn homes(points: Points, centres: Points, monitor: &Monitor) -> Result<Vec<u
     Error::unless(points.dimensions == centres.dimensions, "the centres do not fit the points")?;
     let (panels, ids) = (centres.panels(), (0..centres.len() as u32).collect::<Vec<_>>());
     let nearest_centres = |queries: &[u32]| {
-        let mut found: Vec<_> = queries.iter().map(|_| Closest::new(ABSENT as usize, 2)).collect();
-        points.scan(
-            queries,
-            &panels,
-            monitor,
-            #[inline(always)]
-            |query, panel, distances| {
-                found[(query - queries[0]) as usize].offer_panel(&ids[panel * WIDTH..], distances);
-            },
-        )?;
+        let found = points.closest(queries, &panels, &ids, |_| Closest::new(ABSENT as usize, 2), monitor)?;
         Ok(found.iter().map(|closest| closest.cells().find(|&centre| centre != ABSENT).unwrap_or(0)).collect())
     };
     let all: Vec<u32> = (0..points.len() as u32).collect();

@@ -82,16 +82,7 @@ pub fn nearest(points: &[f32], dimensions: usize, count: usize, monitor: &Monito
     let points = Points::new(points, dimensions)?;
     let (panels, ids) = (points.panels(), (0..points.len() as u32).collect::<Vec<_>>());
     let search = |queries: &[u32]| {
-        let mut found: Vec<_> = queries.iter().map(|&point| Closest::new(point as usize, count)).collect();
-        points.scan(
-            queries,
-            &panels,
-            monitor,
-            #[inline(always)]
-            |query, panel, distances| {
-                found[(query - queries[0]) as usize].offer_panel(&ids[panel * WIDTH..], distances);
-            },
-        )?;
+        let found = points.closest(queries, &panels, &ids, |point| Closest::new(point as usize, count), monitor)?;
         monitor.advance(queries.len() as u64);
         Ok(found)
     };
@@ -128,6 +119,28 @@ impl<'a> Points<'a> {
             (0..self.dimensions).map(move |axis| Lanes::from_fn(|lane| coordinate(lane * self.dimensions + axis)))
         };
         self.coordinates.chunks(WIDTH * self.dimensions).flat_map(panel).collect()
+    }
+
+    /// Offers every point of `panels`, under its number in `ids`, to each of the consecutive `queries`.
+    pub(super) fn closest(
+        self,
+        queries: &[u32],
+        panels: &[Lanes],
+        ids: &[u32],
+        start: impl Fn(u32) -> Closest,
+        monitor: &Monitor,
+    ) -> Result<Vec<Closest>> {
+        let mut found: Vec<_> = queries.iter().copied().map(start).collect();
+        self.scan(
+            queries,
+            panels,
+            monitor,
+            #[inline(always)]
+            |query, panel, distances| {
+                found[(query - queries[0]) as usize].offer_panel(&ids[panel * WIDTH..], distances);
+            },
+        )?;
+        Ok(found)
     }
 
     /// Tells `receive` the squared distances from each of the `queries` to each panel, with the numbers of both.
