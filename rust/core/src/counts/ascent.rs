@@ -56,7 +56,7 @@ impl Factors {
     pub fn random(data: &Observations, k: usize, stream: &mut Stream) -> Self {
         let total = data.depths.iter().sum::<f32>();
         let prior = |counts: &[f32]| GenePrior { shape: 1.0, level: (counts.iter().sum::<f32>() + 1e-3) / total };
-        let priors: Vec<_> = data.batch_totals(|_| 1.0).rows().map(prior).collect();
+        let priors: Vec<_> = data.totals.rows().map(prior).collect();
         let mut noise = || (0.22 * stream.normal()).exp();
         Self {
             cells: Panel::from_fn(data.depths.len(), k, |cell, _| data.depths[cell] / k as f32 * noise()),
@@ -152,7 +152,10 @@ impl Ascent<'_> {
     /// With `learns_priors`, the last step also learns each gene's prior again.
     pub fn run(&self, factors: &mut Factors, n_steps: usize, learns_priors: bool) -> Result<()> {
         let (mut cells, mut genes) = (Lead::of(&factors.cells), Lead::of(&factors.genes));
-        let observed = self.data.batches.have_effects().then(|| self.data.batch_totals(|cell| self.repeats(cell)));
+        let observed = self.data.batches.have_effects().then(|| match self.repeats {
+            Some(repeats) => self.data.batch_totals(|cell| repeats[cell]),
+            None => self.data.totals.clone(),
+        });
         let given = GeneTerms { centres: (!self.holds_genes).then(|| factors.prior_centres()), observed };
         for step in 0..n_steps {
             self.monitor.check()?;

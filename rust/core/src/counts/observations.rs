@@ -22,6 +22,8 @@ pub struct Observations {
     /// Each cell's total.
     pub depths: Vec<f32>,
     pub batches: Batches,
+    /// Each gene's counts in each batch.
+    pub totals: Panel,
 }
 
 impl Observations {
@@ -38,7 +40,9 @@ impl Observations {
             by_cell.push_row(scaled(counts.row(cell), influence).map(|(gene, value)| (places[gene as usize], value)));
         }
         let depths = (0..counts.n_rows()).map(|cell| by_cell.trusted().row(cell).1.iter().sum::<f32>() + 1e-3);
-        Ok(Self { depths: depths.collect(), by_cell, genes, batches })
+        let mut data = Self { depths: depths.collect(), by_cell, genes, batches, totals: Panel::zeros(0, 1) };
+        data.totals = data.batch_totals(|_| 1.0);
+        Ok(data)
     }
 
     /// Frees the counts.
